@@ -1,0 +1,1 @@
+"""scikit-learn wrappers: parameters in, attributes out, no numerics."""

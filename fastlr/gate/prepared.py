@@ -1,0 +1,97 @@
+"""A checked matrix, in the form that solves fastest and loses the fewest digits."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlr.gate.matrix import read_matrix
+from fastlr.jit import Array
+from fastlr.lazy import lazy
+from fastlr.matrix.columns import column_counts, drop_empty_columns
+from fastlr.matrix.layouts import (
+    CsrRows,
+    DenseRows,
+    Layout,
+    OnesRows,
+    dense_rows,
+    frozen,
+    n_entries,
+    n_rows,
+)
+from fastlr.matrix.products import column_moments
+
+SAMPLE_ROWS = 33
+FAR_FROM_ZERO = 1e3  # a column's size over its spread; the square of it is lost in a Gram matrix
+
+
+class Prepared:
+    """A matrix that `solve` and `path` take without checking it again, from any thread.
+
+    It shares memory with X where it can, so X must not change while it is in use.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape of X.
+    """
+
+    def __init__(self, X: Any) -> None:
+        layout = read_matrix(X)
+        self.shape = n_rows(layout), layout.n_columns
+        self.layout = layout
+        self.columns: Array | slice = slice(None)  # the columns of X that `layout` keeps
+        # Work on columns only matters when they are many beside the entries.
+        if not isinstance(layout, DenseRows) and 16 * layout.n_columns > n_entries(layout):
+            self.layout, self.columns = drop_empty_columns(layout)
+
+    @lazy
+    def shifted(self) -> tuple[Layout, Array | None]:
+        """The layout with far-off columns, such as Unix times, moved to zero; and the shifts."""
+        X = self.layout
+        if isinstance(X, OnesRows):
+            return X, None
+        shifts = _shifts(X)
+        if shifts is None:
+            return X, None
+        if isinstance(X, DenseRows):
+            return dense_rows(X.values - shifts), shifts
+        return X._replace(values=frozen(X.values - shifts[X.indices])), shifts
+
+    def deviations(self, weights: Array) -> Array:
+        """Return the weighted standard deviation of each column of `layout`."""
+        means, squares = column_moments(self.shifted[0], weights / weights.sum())[:-1].T
+        variances = squares - means**2
+        return np.sqrt(np.where(variances > 1e-13 * squares, variances, 0.0))
+
+
+def _shifts(X: CsrRows | DenseRows) -> Array | None:
+    """Find, in a sample of rows, the columns that are large beside their own spread."""
+    rows = np.arange(SAMPLE_ROWS) * n_rows(X) // SAMPLE_ROWS
+    if isinstance(X, DenseRows):
+        columns, sample = np.arange(X.n_columns), X.values[rows]
+    else:
+        columns, sample = _shared_entries(X, rows)
+    if not len(columns):
+        return None
+    low, middle, high = np.sort(sample, axis=0)[[2, SAMPLE_ROWS // 2, -3]].astype(np.float64)
+    # A constant of ordinary size, such as a column of ones, is not worth a copy of X.
+    far = np.abs(middle) > FAR_FROM_ZERO * np.where(high > low, high - low, 0.1)
+    if far.any() and isinstance(X, CsrRows):
+        far &= column_counts(X)[columns] == n_rows(X)
+    if not far.any():
+        return None
+    shifts = np.zeros(X.n_columns)
+    shifts[columns[far]] = middle[far]
+    return shifts
+
+
+def _shared_entries(X: CsrRows, rows: Array) -> tuple[Array, Array]:
+    """Return the columns that all these rows store, and the rows' values in them."""
+    starts = X.indptr[rows].astype(np.intp)
+    lengths = X.indptr[rows + 1].astype(np.intp) - starts
+    stored = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
+    stored = stored[np.argsort(X.indices[stored])]
+    columns = X.indices[stored]
+    last = len(rows) - 1
+    firsts = np.flatnonzero(columns[last:] == columns[: max(len(columns) - last, 0)])
+    return columns[firsts], X.values[stored[firsts + np.arange(len(rows))[:, None]]]

@@ -1,0 +1,136 @@
+"""Checks of numbers, vectors and options. Each error names the argument and the cause."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlr.jit import Array
+
+# Squares of values, and sums of those, must neither overflow nor vanish.
+LARGEST, SMALLEST = 1e100, 1e-100
+
+
+def as_floats(values: Any, name: str, keep_float32: bool = False) -> Array:
+    """Convert to a floating-point array, with no copy if it is one."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Fill in or drop the missing values.")
+    if hasattr(values, "iloc"):
+        values = _from_pandas(values, name)
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must be real.")
+    if array.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold numbers, not strings or dates; it is {array.dtype}.")
+    if array.dtype == np.float32 and keep_float32:
+        return array
+    try:
+        return np.asarray(array, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold numbers: {error}") from None
+
+
+def _from_pandas(data: Any, name: str) -> Any:
+    """Convert column by column: NumPy would turn mixed columns into Python objects."""
+    dtypes = list(data.dtypes) if data.ndim == 2 else [data.dtype]
+    kinds = {dtype.kind for dtype in dtypes}
+    if kinds & {"m", "M"}:
+        raise ValueError(f"{name} must hold numbers, but it has a column of dates or durations.")
+    if "c" in kinds or all(dtype == np.float32 for dtype in dtypes):
+        return data.to_numpy()
+    try:
+        return data.to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
+
+
+def check_finite(array: Array, name: str) -> None:
+    largest = np.abs(array).max(initial=0.0)
+    if np.isnan(largest):
+        raise ValueError(f"{name} contains NaN. Fill in or drop the missing values.")
+    if np.isinf(largest):
+        raise ValueError(f"{name} contains infinity.")
+    if float(largest) > LARGEST:
+        raise ValueError(f"{name} has a value of size {largest:.1e}; rescale to below {LARGEST}.")
+
+
+def read_vector(values: Any, name: str, length: int, of: str = "rows") -> Array:
+    """Return a new float64 vector, with one finite entry for each row or column of X."""
+    vector = np.array(as_floats(values.toarray() if sp.issparse(values) else values, name))
+    if vector.ndim == 2 and vector.shape[1] == 1:
+        vector = vector.ravel()
+    if vector.shape != (length,):
+        raise ValueError(f"{name} has shape {vector.shape}, but X has {length} {of}.")
+    check_finite(vector, name)
+    return vector
+
+
+def read_nonnegative(values: Any, name: str, length: int, of: str) -> Array | float:
+    """Read one number for all rows or columns, or a vector with one for each."""
+    if np.ndim(values) == 0:
+        return read_number(np.asarray(values).item(), name)
+    vector = read_vector(values, name, length, of)
+    if vector.min() < 0:
+        raise ValueError(f"{name} must not be negative, but it contains {vector.min()}.")
+    return vector
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n_rows)
+    weights = np.full(n_rows, read_nonnegative(sample_weight, "sample_weight", n_rows, "rows"))
+    if not weights.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to fit.")
+    return weights
+
+
+def read_offset(offset: Any, n_rows: int, width: int) -> Array:
+    """Return a table of shape (rows, width), or of shape (0, width) if there is no offset."""
+    if offset is None:
+        return np.empty((0, width))
+    if width == 1:
+        return read_vector(offset, "offset", n_rows)[:, None]
+    table = np.array(as_floats(offset, "offset"), order="C")
+    if table.shape != (n_rows, width):
+        raise ValueError(f"offset has shape {table.shape}, where {(n_rows, width)} is needed.")
+    check_finite(table, "offset")
+    return table
+
+
+def read_number(value: Any, name: str, low: float = 0.0, high: float = LARGEST) -> float:
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high:
+        raise ValueError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}.")
+    return float(value)
+
+
+def read_integer(value: Any, name: str, low: int) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < low:
+        raise ValueError(f"{name} must be an integer of at least {low}, not {value!r}.")
+    return int(value)
+
+
+def read_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def read_choice(value: Any, name: str, choices: Collection[Any]) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+    return value
+
+
+def read_n_jobs(n_jobs: Any) -> int | None:
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+    return None if n_jobs is None else int(n_jobs)
+
+
+def read_seed(random_state: Any) -> int:
+    """`None` is a fixed seed, so that fits repeat and the global random state stays untouched."""
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4))
+    return 0 if random_state is None else read_integer(random_state, "random_state", 0)

@@ -1,0 +1,79 @@
+"""Numba's decorators, with the options that every kernel shares."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, overload, register_jitable
+from numpy.typing import NDArray
+
+from fastlr.cache import KernelCache
+
+Array: TypeAlias = NDArray[Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "error_model": "numpy",  # no check for zero, so that division vectorises
+    "fastmath": {"reassoc", "contract"},  # sums vectorise, and NaN and infinity keep their meaning
+    "_nrt": False,  # Python allocates, so kernels need no reference counts
+    "no_cfunc_wrapper": True,
+}
+_INLINED = {**_OPTIONS, "forceinline": True}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for this lock for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls. It releases the GIL and must not allocate."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call `function`. From Python it stays a plain function."""
+    return cast(Function, register_jitable(**_INLINED)(function))
+
+
+def generic(function: Function) -> Function:
+    """Let kernels call `function(owner, ...)` as the method of that name on a NamedTuple."""
+
+    @functools.wraps(function)
+    def select(owner: Any, *args: Any) -> Any:
+        return getattr(owner.instance_class, function.__name__)
+
+    overload(function, jit_options=_INLINED, strict=False)(select)
+    return function
+
+
+def prefetch(array: Array, position: Any) -> None:
+    """Start to load the cache line at a flat `position`, which may be out of bounds."""
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(call, [address, read, keep, as_data])
+
+    return numba.void(array, numba.intp), generate
+
+
+@overload(prefetch, jit_options=_INLINED, strict=False)
+def _compile_prefetch(array: Any, position: Any) -> Any:
+    return lambda array, position: _prefetch(array, position)

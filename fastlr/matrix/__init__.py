@@ -1,0 +1,1 @@
+"""Layouts of the data matrix, products with it, and row shards."""

@@ -1,0 +1,190 @@
+"""Products with X and a last column of ones, so that the intercept is one more coefficient.
+
+Tables of coefficients have shape (columns + 1, width), and those of rows (rows, width).
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastlr.jit import Array, kernel
+from fastlr.matrix.layouts import (
+    DenseRows,
+    Layout,
+    add_row,
+    dot_row,
+    entry,
+    n_entries,
+    n_rows,
+    row_lengths,
+    slice_rows,
+    span,
+    to_dense,
+)
+
+BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
+BLAS_ADVANTAGE = 12  # multiply-adds that BLAS does in the time of one in a sparse loop
+
+
+def multiply(X: Layout, table: Array) -> Array:
+    """Return `[X, 1] @ table`."""
+    out = np.empty((n_rows(X), table.shape[1]))
+    if suits_blas(X, table):
+        for rows, block in dense_blocks(X):
+            np.add(block @ table[:-1], table[-1], out=out[rows])
+    else:
+        _multiply(X, table, out)
+    return out
+
+
+def multiply_transposed(X: Layout, factors: Array) -> Array:
+    """Return `[X, 1].T @ factors`."""
+    out = np.zeros((X.n_columns + 1, factors.shape[1]))
+    if suits_blas(X, factors):
+        for rows, block in dense_blocks(X):
+            out[:-1] += block.T @ factors[rows]
+    else:
+        _multiply_transposed(X, factors, out)
+    out[-1] = np.einsum("ic->c", factors)
+    return out
+
+
+def column_moments(X: Layout, weights: Array) -> Array:
+    """Return the weighted sums of each column of `[X, 1]` and of its squares, side by side."""
+    out = np.zeros((X.n_columns + 1, 2))
+    _column_moments(X, weights, out)
+    out[-1] = weights.sum()
+    return out
+
+
+def row_norms(X: Layout, scales: Array) -> Array:
+    """Return `X**2 @ scales`."""
+    out = np.empty(n_rows(X))
+    _row_norms(X, scales, out)
+    return out
+
+
+def gram(X: Layout, weights: Array) -> Array:
+    """Return `[X, 1].T @ diag(w) @ [X, 1]` for each non-negative column w of `weights`.
+
+    The matrices are stacked along the last axis.
+    """
+    size = X.n_columns + 1
+    if _sparse_gram_cost(X) < _dense_gram_cost(X):
+        out = np.zeros((size, size, weights.shape[1]))
+        _half_gram(X, weights, out)
+        return out + out.transpose(1, 0, 2)
+    out = np.zeros((weights.shape[1], size, size))
+    roots = np.sqrt(weights.T, order="C")
+    for rows in _row_blocks(X):
+        block = slice_rows(X, rows)
+        scaled = np.zeros((n_rows(block), size))
+        for matrix, root in zip(out, roots, strict=True):
+            _scale_rows(block, root[rows], scaled)
+            matrix += scaled.T @ scaled
+    return out.transpose(1, 2, 0)
+
+
+def gram_cost(X: Layout) -> float:
+    """Return the work of one Gram matrix, counted in entries of a sparse pass."""
+    return min(_sparse_gram_cost(X), _dense_gram_cost(X))
+
+
+def suits_blas(X: Layout, table: Array) -> bool:
+    return isinstance(X, DenseRows) and table.shape[1] > 1
+
+
+def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
+    """Yield float64 blocks of rows, so that float32 data is never converted all at once."""
+    for rows in _row_blocks(X):
+        yield rows, to_dense(slice_rows(X, rows))
+
+
+def _row_blocks(X: Layout) -> Iterator[slice]:
+    height = max(BLOCK_ENTRIES // (X.n_columns + 1), 256)
+    return (slice(start, start + height) for start in range(0, n_rows(X), height))
+
+
+def _sparse_gram_cost(X: Layout) -> float:
+    if isinstance(X, DenseRows):
+        return np.inf
+    lengths = row_lengths(X).astype(np.float64)
+    return float(lengths @ lengths) / 2 + 2 * n_entries(X)
+
+
+def _dense_gram_cost(X: Layout) -> float:
+    return n_rows(X) * (X.n_columns**2 / 2 / BLAS_ADVANTAGE + X.n_columns)
+
+
+@kernel
+def _multiply(X: Layout, table: Array, out: Array) -> None:
+    for i in range(len(out)):
+        for c in range(out.shape[1]):
+            out[i, c] = table[X.n_columns, c]
+        dot_row(X, i, table, out, i)
+
+
+@kernel
+def _multiply_transposed(X: Layout, factors: Array, out: Array) -> None:
+    for i in range(len(factors)):
+        add_row(X, i, factors, i, out)
+
+
+@kernel
+def _column_moments(X: Layout, weights: Array, out: Array) -> None:
+    for i in range(len(weights)):
+        weight = weights[i]
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            out[j, 0] += weight * x
+            out[j, 1] += weight * x * x
+
+
+@kernel
+def _row_norms(X: Layout, scales: Array, out: Array) -> None:
+    for i in range(len(out)):
+        total = 0.0
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            total += x * x * scales[j]
+        out[i] = total
+
+
+@kernel
+def _scale_rows(X: Layout, scales: Array, out: Array) -> None:
+    for i in range(len(out)):
+        scale = scales[i]
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            out[i, j] = scale * x
+        out[i, X.n_columns] = scale
+
+
+@kernel
+def _half_gram(X: Layout, weights: Array, out: Array) -> None:
+    """Count each pair of a row's entries once, in either triangle, and the diagonal by half."""
+    ones = X.n_columns
+    for i in range(len(weights)):
+        start, stop = span(X, i)
+        for c in range(out.shape[2]):
+            out[ones, ones, c] += 0.5 * weights[i, c]
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            if out.shape[2] == 1:
+                factor = weights[i, 0] * x
+                out[j, ones, 0] += factor
+                out[j, j, 0] += 0.5 * factor * x
+                for earlier in range(start, k):
+                    other, value = entry(X, i, earlier)
+                    out[j, other, 0] += factor * value
+                continue
+            for c in range(out.shape[2]):
+                out[j, ones, c] += weights[i, c] * x
+                out[j, j, c] += 0.5 * weights[i, c] * x * x
+            for earlier in range(start, k):
+                other, value = entry(X, i, earlier)
+                for c in range(out.shape[2]):
+                    out[j, other, c] += weights[i, c] * (x * value)

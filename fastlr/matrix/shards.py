@@ -1,0 +1,38 @@
+"""Row shards: the seam that lets one solver run on one core, on many, or on a cluster."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import Any, Protocol
+
+from fastlr.threads import Pool
+
+
+class Shards(Protocol):
+    """Pieces of the data, wherever they live. Functions must leave their arguments unchanged."""
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> "Shards":
+        """Return `function(shard, *args)` as new shards, which stay where the old ones are."""
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Return the sum of `function(shard, *args)`. Lists add up to one list, in order."""
+
+    def peek(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Do as `sum`, for a function too quick to be worth another thread."""
+
+
+class LocalShards:
+    """Shards in this process, one for each thread of a pool."""
+
+    def __init__(self, parts: Sequence[Any], pool: Pool) -> None:
+        self.parts = parts
+        self.pool = pool
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> "LocalShards":
+        return LocalShards(self.pool.map(lambda part: function(part, *args), self.parts), self.pool)
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        return reduce(add, self.apply(function, *args).parts)
+
+    def peek(self, function: Callable[..., Any], *args: Any) -> Any:
+        return reduce(add, (function(part, *args) for part in self.parts))

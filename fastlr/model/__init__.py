@@ -1,0 +1,1 @@
+"""What is minimised: losses, the penalty, the problem and its derivatives."""

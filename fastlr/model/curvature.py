@@ -1,0 +1,92 @@
+"""The Hessian of the loss over one shard, from the curvatures that the loss left for each row."""
+
+import numpy as np
+
+from fastlr.jit import Array, inline, kernel
+from fastlr.matrix.layouts import Layout, add_row, dot_row
+from fastlr.matrix.products import gram, multiply, multiply_transposed, suits_blas
+
+TINY = 1e-300  # stands in for the total curvature of a row without weight
+
+
+@inline
+def curve(curvatures: Array, i: int, changes: Array, at: int) -> None:
+    """Multiply `changes[at]`, a change of row i's scores, by that row's Hessian."""
+    if curvatures.shape[1] == 1:
+        changes[at, 0] *= curvatures[i, 0]
+        return
+    total, weighted = TINY, 0.0
+    for c in range(curvatures.shape[1]):
+        total += curvatures[i, c]
+        weighted += curvatures[i, c] * changes[at, c]
+    for c in range(curvatures.shape[1]):
+        changes[at, c] = curvatures[i, c] * (changes[at, c] - weighted / total)
+
+
+def row_diagonals(curvatures: Array) -> Array:
+    """Return the diagonal of each row's Hessian."""
+    if curvatures.shape[1] == 1:
+        return curvatures
+    return curvatures * (1 - curvatures / _totals(curvatures))
+
+
+def hessian_product(X: Layout, curvatures: Array, direction: Array) -> Array:
+    """Return the Hessian times `direction`; for a loss of one score, times each of its columns."""
+    if direction.shape[1] != curvatures.shape[1]:
+        return multiply_transposed(X, curvatures * multiply(X, direction))
+    if suits_blas(X, direction):
+        changes = multiply(X, direction)
+        _curve_rows(curvatures, changes)
+        return multiply_transposed(X, changes)
+    out = np.zeros_like(direction)
+    _hessian_product(X, curvatures, direction, np.empty_like(direction[:1]), out)
+    return out
+
+
+def intercept_hessian(curvatures: Array) -> Array:
+    if curvatures.shape[1] == 1:
+        return curvatures.sum(keepdims=True)
+    coupling = curvatures.T @ (curvatures / _totals(curvatures))
+    np.fill_diagonal(coupling, 0)
+    return np.diag(coupling.sum(axis=1)) - coupling
+
+
+def hessian(X: Layout, curvatures: Array) -> Array:
+    """Return the Hessian with respect to the flattened table of coefficients."""
+    size, width = X.n_columns + 1, curvatures.shape[1]
+    if width == 1:
+        return gram(X, curvatures)[:, :, 0]
+    # Each pair of classes has one Gram matrix, and a row of blocks sums to zero.
+    first, second = np.triu_indices(width, 1)
+    weights = curvatures.take(first, axis=1) * (curvatures / _totals(curvatures)).take(second, 1)
+    blocks = np.zeros((width, width, size, size))
+    blocks[first, second] = blocks[second, first] = -gram(X, weights).transpose(2, 0, 1)
+    blocks[range(width), range(width)] = -blocks.sum(axis=1)
+    return blocks.transpose(2, 0, 3, 1).reshape(size * width, size * width)
+
+
+def _totals(curvatures: Array) -> Array:
+    return np.einsum("ic->i", curvatures)[:, None] + TINY
+
+
+@kernel
+def _curve_rows(curvatures: Array, changes: Array) -> None:
+    for i in range(len(changes)):
+        curve(curvatures, i, changes, i)
+
+
+@kernel
+def _hessian_product(
+    X: Layout, curvatures: Array, direction: Array, change: Array, out: Array
+) -> None:
+    """Both products in one pass, while the row is in the cache."""
+    for i in range(len(curvatures)):
+        if curvatures[i, 0] == 0:
+            continue
+        for c in range(change.shape[1]):
+            change[0, c] = direction[X.n_columns, c]
+        dot_row(X, i, direction, change, 0)
+        curve(curvatures, i, change, 0)
+        add_row(X, i, change, 0, out)
+        for c in range(change.shape[1]):
+            out[X.n_columns, c] += change[0, c]

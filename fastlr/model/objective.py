@@ -1,0 +1,148 @@
+"""The objective and its derivatives at a point, each a sum over row shards.
+
+This is all that a full-batch solver sees of the data.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.jit import Array
+from fastlr.lazy import lazy
+from fastlr.matrix.columns import select_columns
+from fastlr.matrix.products import column_moments, multiply, multiply_transposed
+from fastlr.matrix.shards import Shards
+from fastlr.model import curvature
+from fastlr.model.losses import Loss, evaluate_rows
+from fastlr.model.problem import Problem, Samples
+
+
+class Scored(NamedTuple):
+    """One shard at one point."""
+
+    samples: Samples
+    scores: Array
+    slopes: Array
+    curvatures: Array
+    loss: float
+
+
+class Point:
+    """A table of coefficients, which must not change. Nothing is computed until it is asked for."""
+
+    def __init__(self, problem: Problem, table: Array, scored: Shards | None = None) -> None:
+        self.problem = problem
+        self.table = table
+        if scored is not None:
+            self.__dict__["scored"] = scored
+
+    @lazy
+    def scored(self) -> Shards:
+        return self.problem.shards.apply(_score, self.problem.loss, self.table)
+
+    @lazy
+    def value(self) -> float:
+        return self.scored.peek(lambda rows: rows.loss) + self.problem.penalty.value(self.table)
+
+    @lazy
+    def loss_gradient(self) -> Array:
+        gradient = self.scored.sum(lambda rows: multiply_transposed(rows.samples.X, rows.slopes))
+        return self._pin_intercept(gradient)
+
+    @lazy
+    def gradient(self) -> Array:
+        """The gradient of the smooth part: the loss and the L2 penalty."""
+        return self.loss_gradient + self.problem.penalty.l2[:, None] * self.table
+
+    @lazy
+    def moments(self) -> tuple[Array, Array]:
+        """Each column's mean under the loss's curvature, and its curvature about that mean.
+
+        Without an intercept the means are zero. Softmax gets the average over the classes.
+        """
+        sums, squares = self.scored.sum(_moments).T
+        if not self.problem.intercept:
+            return np.zeros_like(sums), squares
+        means = sums / max(sums[-1], curvature.TINY)
+        means[-1] = 0
+        # A constant column leaves rounding noise, of either sign.
+        return means, np.maximum(squares - means * sums, 1e-12 * squares)
+
+    def hessian_product(self, direction: Array) -> Array:
+        """Return the Hessian of the loss alone, times `direction`."""
+        return self._pin_intercept(self.scored.sum(_hessian_product, direction))
+
+    def hessian(self, columns: Array | None = None) -> Array:
+        """Return the Hessian of the loss over increasing `columns` and then the intercept."""
+        return self.scored.sum(_hessian, columns)
+
+    def intercept_hessian(self) -> Array:
+        return self.scored.peek(lambda rows: curvature.intercept_hessian(rows.curvatures))
+
+    def _pin_intercept(self, table: Array) -> Array:
+        if not self.problem.intercept:
+            table[-1] = 0
+        return table
+
+
+class Line:
+    """The points `origin + step * direction`, which cost no further pass over X."""
+
+    def __init__(self, origin: Point, direction: Array) -> None:
+        self.origin = origin
+        self.direction = direction
+        self._rays = origin.scored.apply(_ray, direction)
+
+    @lazy
+    def reach(self) -> float:
+        """The most that a unit step changes any row's log-odds."""
+        return max(self._rays.peek(_reach))
+
+    def at(self, step: float) -> Point:
+        problem = self.origin.problem
+        scored = self._rays.apply(_advance, problem.loss, step)
+        return Point(problem, self.origin.table + step * self.direction, scored)
+
+
+def _evaluate(samples: Samples, loss: Loss, scores: Array) -> Scored:
+    slopes, curvatures = np.empty_like(scores), np.empty_like(scores)
+    value = evaluate_rows(loss, samples.y, samples.weights, scores, slopes, curvatures)
+    return Scored(samples, scores, slopes, curvatures, value)
+
+
+def _score(samples: Samples, loss: Loss, table: Array) -> Scored:
+    if table[:-1].any():
+        scores = multiply(samples.X, table)
+    else:
+        scores = np.repeat(table[-1:], len(samples.y), axis=0)
+    if len(samples.offset):
+        scores += samples.offset
+    return _evaluate(samples, loss, scores)
+
+
+def _moments(rows: Scored) -> Array:
+    return column_moments(rows.samples.X, curvature.row_diagonals(rows.curvatures).mean(axis=1))
+
+
+def _hessian_product(rows: Scored, direction: Array) -> Array:
+    return curvature.hessian_product(rows.samples.X, rows.curvatures, direction)
+
+
+def _hessian(rows: Scored, columns: Array | None) -> Array:
+    X = rows.samples.X if columns is None else select_columns(rows.samples.X, columns)
+    return curvature.hessian(X, rows.curvatures)
+
+
+def _ray(rows: Scored, direction: Array) -> tuple[Scored, Array]:
+    return rows, multiply(rows.samples.X, direction)
+
+
+def _reach(ray: tuple[Scored, Array]) -> list[float]:
+    rows, changes = ray
+    sizes = np.abs(changes[:, 0]) if changes.shape[1] == 1 else np.ptp(changes, axis=1)
+    return [float((sizes * (rows.samples.weights > 0)).max(initial=0.0))]
+
+
+def _advance(ray: tuple[Scored, Array], loss: Loss, step: float) -> Scored:
+    rows, changes = ray
+    return _evaluate(rows.samples, loss, rows.scores + step * changes)

@@ -1,0 +1,38 @@
+"""The elastic net, with a strength for each coefficient."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.jit import Array, inline
+
+
+class Penalty(NamedTuple):
+    """One entry per row of the table of coefficients; the last, the intercept's, is zero.
+
+    The L1 part has a slope on each side of zero. `positive=True` is an infinite left slope,
+    so no solver needs a case for it.
+    """
+
+    l1: Array
+    l1_negative: Array
+    l2: Array
+
+    def value(self, table: Array) -> float:
+        sizes = np.abs(table)
+        return float(np.sum(self.l1 @ sizes) + np.sum(self.l2 @ np.square(sizes, out=sizes)) / 2)
+
+    def take(self, features: Array) -> "Penalty":
+        return Penalty(self.l1[features], self.l1_negative[features], self.l2[features])
+
+    def proximal(self, table: Array, steps: Array | float) -> Array:
+        """Return the minimiser of `penalty(x) + sum((x - table)^2 / steps) / 2`."""
+        l1, l1_negative, l2 = (steps * strengths[:, None] for strengths in self)
+        return (table - np.clip(table, -l1_negative, l1)) / (1 + l2)
+
+
+@inline
+def shrink(value: float, threshold: float, threshold_negative: float) -> float:
+    """Move `value` towards zero by the threshold on its side, without a branch."""
+    clipped = value if value < threshold else threshold
+    return value - (clipped if clipped > -threshold_negative else -threshold_negative)

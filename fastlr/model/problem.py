@@ -1,0 +1,120 @@
+"""The one problem that every solver minimises:
+
+    F(w, b) = sum_i s_i loss(y_i, x_i . w + b + offset_i) + sum_j l1_j |w_j| + l2_j w_j^2 / 2
+
+The unknowns form one table of shape (columns + 1, width), with the intercept b in its last row.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.jit import Array
+from fastlr.lazy import lazy
+from fastlr.matrix.layouts import Layout, n_entries, n_rows, slice_rows, split_rows
+from fastlr.matrix.products import gram_cost
+from fastlr.matrix.shards import LocalShards, Shards
+from fastlr.model.losses import Loss, SoftmaxLoss, SquaredLoss
+from fastlr.model.penalty import Penalty
+from fastlr.threads import Pool
+
+
+class Samples(NamedTuple):
+    """Rows of the data: all of them, or one shard."""
+
+    X: Layout
+    y: Array
+    weights: Array
+    offset: Array  # (rows, width), or (0, width) for none
+
+    def split(self, pool: Pool) -> LocalShards:
+        parts = [
+            Samples(slice_rows(self.X, rows), self.y[rows], self.weights[rows], self.offset[rows])
+            for rows in split_rows(self.X, pool.size)
+        ]
+        return LocalShards(parts, pool)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    loss: Loss
+    penalty: Penalty
+    intercept: bool
+    shards: Shards  # of Samples
+    local: Samples | None  # the same rows in one piece, unless they are on a cluster
+    pool: Pool
+
+    @property
+    def samples(self) -> Samples:
+        """All rows, for the solvers that walk them in sequence."""
+        assert self.local is not None, "the registry keeps these solvers off clusters"
+        return self.local
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the table of coefficients."""
+        return len(self.penalty.l2), self.loss.width()
+
+    @property
+    def quadratic(self) -> bool:
+        return isinstance(self.loss, SquaredLoss)
+
+    @lazy
+    def smooth(self) -> bool:
+        return not self.penalty.l1_negative.any()
+
+    @lazy
+    def strongly_convex(self) -> bool:
+        """Whether every feature has an L2 penalty."""
+        return bool(self.penalty.l2[:-1].all())
+
+    @lazy
+    def has_free_features(self) -> bool:
+        """Whether some feature has no penalty at all."""
+        return not (self.strongly_convex or (self.penalty.l1 + self.penalty.l2)[:-1].all())
+
+    @lazy
+    def n_rows(self) -> int:
+        return int(self.shards.peek(lambda samples: n_rows(samples.X)))
+
+    @lazy
+    def n_entries(self) -> int:
+        return int(self.shards.peek(lambda samples: n_entries(samples.X)))
+
+    @lazy
+    def gram_cost(self) -> float:
+        return float(self.shards.peek(lambda samples: gram_cost(samples.X)))
+
+    @lazy
+    def outcome_weights(self) -> Array:
+        """The total weight of each class, for the losses that have classes."""
+        return self.shards.peek(_outcome_weights, self.loss)
+
+    @lazy
+    def rounding(self) -> float:
+        """The objective of a fit that is exact, but for rounding."""
+        if not self.quadratic:
+            return 0.0
+        return 1e-22 * float(self.shards.peek(lambda samples: samples.weights @ samples.y**2))
+
+    def null_model(self) -> Array:
+        """Return zero coefficients, and the intercept that is best when there is no offset."""
+        table = np.zeros(self.shape)
+        if self.intercept and self.quadratic:
+            total, weighted = self.shards.peek(_weighted_target)
+            table[-1] = weighted / total
+        elif self.intercept:
+            logs = np.log(np.maximum(self.outcome_weights / self.outcome_weights.sum(), 1e-20))
+            table[-1] = logs - logs.mean() if table.shape[1] > 1 else logs[1] - logs[0]
+        return table
+
+
+def _outcome_weights(samples: Samples, loss: Loss) -> Array:
+    if isinstance(loss, SoftmaxLoss):
+        return np.bincount(samples.y.astype(np.intp), samples.weights, loss.n_classes)
+    return np.array([samples.weights @ (1 - samples.y), samples.weights @ samples.y])
+
+
+def _weighted_target(samples: Samples) -> Array:
+    return np.array([samples.weights.sum(), samples.weights @ samples.y])

@@ -1,0 +1,115 @@
+"""Runs a solver: the stop test, the history and the callback, the same for every method."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastlr.model.objective import Point
+from fastlr.solvers.iterate import Iterate, Settings, Solver
+from fastlr.solvers.stopping import EPSILON, floor_from_gradient, relative_error
+
+Status: TypeAlias = Literal["converged", "max_iter", "stalled", "stopped", "separated", "one_class"]
+Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
+
+REFEREE_ITERATIONS = 100
+
+
+class Outcome(NamedTuple):
+    point: Point
+    status: Status
+    error: float
+    history: list[float]
+    solver: str = ""
+
+
+class StopTest:
+    """Keeps the best lower bound on the optimum, and decides when a new one is worth its cost."""
+
+    def __init__(self, settings: Settings, referee: Solver | None) -> None:
+        self.floor = 0.0
+        self.separated = False
+        self._settings = settings
+        self._referee = referee
+        self._calibration = 1.0  # the last measured error over the solver's hint
+        self._due = 16  # the iteration by which to measure, whatever the hint
+        self._last_value = np.inf
+
+    def passes(self, error: float) -> bool:
+        return error <= max(self._settings.tol, 16 * EPSILON)
+
+    def assess(self, iterate: Iterate, n_iter: int) -> tuple[float, bool]:
+        """Return the iterate's error, and whether that is a bound rather than a guess."""
+        self.floor = max(self.floor, iterate.floor)
+        self.separated |= iterate.separated
+        guess = iterate.hint * self._calibration
+        due = self.passes(min(guess, 100 * iterate.hint)) or n_iter >= self._due
+        if iterate.floor or (self.floor and (due or self.passes(iterate.hint))):
+            error = relative_error(iterate.point, self.floor)
+            if self.passes(error):
+                return error, True
+        if not due:
+            return guess, False
+        error = self.measure(iterate.point)
+        self._due = max(16, n_iter * 3 // 2)
+        if iterate.hint > 0 and error < np.inf:
+            self._calibration = min(error / iterate.hint, 100.0)
+        return error, True
+
+    def measure(self, point: Point) -> float:
+        if np.isfinite(point.value) and not point.problem.has_free_features:
+            self.floor = max(self.floor, floor_from_gradient(point))
+        error = relative_error(point, self.floor)
+        settled = self._last_value - point.value <= self._settings.tol * point.value
+        self._last_value = point.value
+        if settled and not self.passes(error / 30):
+            return self.appeal(point)
+        return error
+
+    def appeal(self, point: Point) -> float:
+        """Where the gradient proves too little, let Newton's method find the optimum, once."""
+        referee, self._referee = self._referee, None
+        if referee and np.isfinite(point.value):
+            tighter = self._settings._replace(tol=self._settings.tol / 10)
+            test = StopTest(tighter, None)
+            drive(referee(point, tighter), point, test, REFEREE_ITERATIONS)
+            self.floor = max(self.floor, test.floor)
+            self.separated |= test.separated
+        return relative_error(point, self.floor)
+
+
+def drive(
+    iterates: Iterator[Iterate],
+    start: Point,
+    test: StopTest,
+    max_iter: int,
+    observe: Observer | None = None,
+) -> Outcome:
+    iterate = Iterate(start)
+    history: list[float] = []
+    status: Status = "stalled"
+    for n_iter, iterate in enumerate(islice(iterates, max_iter), 1):
+        error, bounded = test.assess(iterate, n_iter)
+        history.append(error)
+        stop = observe is not None and observe(n_iter, iterate.point, error)
+        if test.separated or (bounded and test.passes(error) and not iterate.can_polish):
+            break
+        if stop or n_iter == max_iter:
+            status = "stopped" if stop else "max_iter"
+            break
+
+    point = iterate.point
+    error = relative_error(point, test.floor)
+    if not test.passes(error) and not test.separated:
+        error = test.measure(point)
+        unjudged = status == "max_iter" and point.problem.has_free_features
+        if not test.passes(error) and (status == "stalled" or unjudged):
+            error = test.appeal(point)
+    if test.separated:
+        status, error = "separated", np.inf
+    elif test.passes(error):
+        status = "converged"
+    if history:
+        history[-1] = error
+    return Outcome(point, status, error, history, iterate.solver)

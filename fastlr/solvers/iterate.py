@@ -1,0 +1,27 @@
+"""What a solver is: a function from a starting point to an endless stream of better ones.
+
+The driver decides when to stop. A solver ends its stream only when it can do no more.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from fastlr.model.objective import Point
+
+
+class Settings(NamedTuple):
+    tol: float = 1e-6
+    seed: int = 0
+    selection: str = "random"  # the order of coordinate descent's sweeps
+
+
+class Iterate(NamedTuple):
+    point: Point
+    hint: float = 0.0  # a cheap guess at the relative error; it only times the stop test
+    floor: float = 0.0  # a value that the solver has shown to be at most the optimum
+    can_polish: bool = False  # a cheap next step would bring the point closer to rounding level
+    separated: bool = False  # the objective has settled, yet the coefficients keep growing
+    solver: str = ""  # set by `auto`
+
+
+Solver: TypeAlias = Callable[[Point, Settings], Iterator[Iterate]]

@@ -1,0 +1,75 @@
+"""The damped Newton iteration. Its users differ only in how they minimise the quadratic model."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.jit import Array
+from fastlr.model.objective import Line, Point
+from fastlr.solvers.iterate import Iterate
+from fastlr.solvers.stopping import EPSILON, MAX_REACH, floor_from_model
+
+SUFFICIENT_DECREASE = 1e-3
+SANE_REACH = 20.0  # a change of log-odds beyond which a failed step is not worth halving
+
+
+class Step(NamedTuple):
+    direction: Array
+    decrease: float  # what the quadratic model gains along it
+    slack: float  # the most that the model could gain beyond that; infinity if unknown
+    remaining: float  # a guess at the gap that is left
+    factored: bool = False  # the model was solved by a factorisation
+
+
+def newton(point: Point, minimise_model: Callable[[Point, float], Step]) -> Iterator[Iterate]:
+    """`minimise_model` gets the point, and how far the last step moved any row's log-odds."""
+    problem = point.problem
+    moved, last_decrease, idle = np.inf, np.inf, 0
+    while idle < 3:
+        step = minimise_model(point, moved)
+        line = Line(point, step.direction)
+        reach = 0.0 if problem.quadratic else line.reach
+        floor = floor_from_model(point, step.decrease, step.slack, reach)
+        previous = point
+        length, point = _line_search(line, step.decrease)
+        moved = length * reach
+
+        shrinking = step.decrease < last_decrease / 2
+        last_decrease = min(step.decrease, last_decrease)
+        idle = 0 if point.value < previous.value or shrinking else idle + 1
+        # The model is off by the cube of the step, which leaves about the square of its gain.
+        scale = max(point.value, problem.rounding, 1e-300)
+        left = 0.0 if problem.quadratic else (step.decrease / scale) ** 2
+        yield Iterate(
+            point,
+            hint=step.remaining / scale + left,
+            floor=floor,
+            can_polish=step.factored and shrinking and step.decrease > 100 * EPSILON * scale,
+            separated=reach > MAX_REACH and _has_run_away(previous, point),
+        )
+
+
+def _has_run_away(before: Point, after: Point) -> bool:
+    """Whether a long step gained next to nothing: a sign that the optimum lies at infinity."""
+    problem = before.problem
+    if not problem.has_free_features or after is before:
+        return False
+    minority = problem.outcome_weights.sum() - problem.outcome_weights.max()
+    return bool(before.value - after.value <= 1e-12 * minority)
+
+
+def _line_search(line: Line, decrease: float) -> tuple[float, Point]:
+    origin = line.origin
+    noise = 64 * EPSILON * origin.value + origin.problem.rounding
+    length, point = 1.0, line.at(1.0)
+    # Far from the optimum the logistic loss flattens out, and Newton's steps fall short.
+    if origin.problem.smooth and origin.value - point.value > 1.1 * decrease + noise:
+        while (further := line.at(1.5 * length)).value < point.value and length < 3:
+            length, point = 1.5 * length, further
+    for _ in range(40):
+        if point.value <= origin.value - SUFFICIENT_DECREASE * length * decrease + noise:
+            return length, point
+        length = min(length / 2, SANE_REACH / line.reach if line.reach else length)
+        point = line.at(length)
+    return 0.0, origin

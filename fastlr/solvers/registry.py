@@ -1,0 +1,76 @@
+"""The solvers by name, with what each one needs of a problem."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr import memory
+from fastlr.model.objective import Point
+from fastlr.model.problem import Problem
+from fastlr.solvers.auto import auto, second_order
+from fastlr.solvers.cd.outer import cd
+from fastlr.solvers.driver import Observer, Outcome, StopTest, drive
+from fastlr.solvers.iterate import Settings, Solver
+from fastlr.solvers.newton_cg import newton_cg
+from fastlr.solvers.newton_cholesky import newton_cholesky
+from fastlr.solvers.sgd import sgd
+
+
+class Method(NamedTuple):
+    solver: Solver
+    max_iter: int  # the default
+    takes_l1: bool = True
+    needs_l2: bool = False
+    square_matrices: int = 0  # how many it holds, each with a row per coefficient
+    walks_rows: bool = False  # needs all rows in one process
+    certifies: bool = False  # proves its own lower bounds, so it needs no referee
+
+    def obstacle(self, problem: Problem) -> str | None:
+        """Return the reason why this method cannot solve the problem, if there is one."""
+        n_floats = self.square_matrices * float(np.prod(problem.shape, dtype=float)) ** 2
+        if not self.takes_l1 and not problem.smooth:
+            return "cannot take an L1 penalty or positive=True"
+        if self.needs_l2 and not problem.strongly_convex:
+            return "needs an L2 penalty on every feature"
+        if self.walks_rows and problem.local is None:
+            return "cannot be distributed"
+        if not memory.fits(n_floats):
+            return f"needs {8 * n_floats / 2**30:,.1f} GiB of memory for its square matrices"
+        return None
+
+
+METHODS = {
+    "auto": Method(auto, 2000, certifies=True),
+    "cd": Method(cd, 500, certifies=True),
+    "sgd": Method(sgd, 100, walks_rows=True),
+    "newton-cholesky": Method(
+        newton_cholesky, 200, takes_l1=False, square_matrices=4, certifies=True
+    ),
+    "newton-cg": Method(newton_cg, 200, takes_l1=False, certifies=True),
+}
+
+
+def run(
+    name: str, start: Point, settings: Settings, max_iter: int | None, observe: Observer | None
+) -> Outcome:
+    """Solve the problem of `start` with the named method."""
+    problem, method = start.problem, METHODS[name]
+    if obstacle := method.obstacle(problem):
+        able = ", ".join(
+            repr(name) for name, other in METHODS.items() if not other.obstacle(problem)
+        )
+        raise ValueError(f"Solver {name!r} {obstacle}. For this problem use one of {able}.")
+    if (
+        problem.intercept
+        and not problem.quadratic
+        and np.count_nonzero(problem.outcome_weights) < 2
+    ):
+        return Outcome(Point(problem, problem.null_model()), "one_class", np.inf, [], name)
+    test = StopTest(settings, None if method.certifies else second_order(problem)[1])
+    iterates = method.solver(start, settings)
+    if name != "auto":
+        iterates = (iterate._replace(can_polish=False) for iterate in iterates)
+    outcome = drive(
+        iterates, start, test, method.max_iter if max_iter is None else max_iter, observe
+    )
+    return outcome._replace(solver=outcome.solver or name)

@@ -1,0 +1,5 @@
+"""Stochastic gradient descent."""
+
+from fastlr.solvers.cd.outer import cd as sgd
+
+__all__ = ["sgd"]

@@ -1,0 +1,103 @@
+"""Lower bounds on the optimum. A fit has converged when its objective is within `tol` of one.
+
+Small steps and a flat objective prove nothing, so every bound here comes from duality: the
+loss's slopes at any point are a dual point, and the duality gap is a sum over the coefficients.
+"""
+
+import numpy as np
+
+from fastlr.jit import Array, kernel
+from fastlr.model.objective import Point
+from fastlr.model.penalty import Penalty
+
+EPSILON = float(np.finfo(np.float64).eps)
+# A Newton step gives a feasible dual point if it moves no row's log-odds by 1 or more.
+MAX_REACH = 0.5
+
+
+def gap(
+    penalty: Penalty, table: Array, gradient: Array, value: float, diagonal: Array | None = None
+) -> float:
+    """Return the duality gap at `table`, where the loss has this gradient. Ignore the intercept.
+
+    With L2 alone this is `|gradient|^2 / (2 l2)`. With L1, the textbook gap lets the worst
+    coefficient speak for all; here each answers for itself, on the premise that it is within a
+    generous radius of its optimum: twice its own size plus that of a typical coefficient.
+    An unpenalised coefficient has no finite gap, unless the Hessian's `diagonal` is given:
+    then curvature below its rounding error is taken to be that error.
+    """
+    least = np.empty(0) if diagonal is None else EPSILON * diagonal
+    return _gap(*penalty, least, table, gradient, value)
+
+
+def floor_from_model(point: Point, decrease: float, slack: float, reach: float) -> float:
+    """Return a lower bound from a step that gains `decrease` on the Newton model at `point`.
+
+    The model's own minimum is at most `slack` lower still. The step changes no row's log-odds by
+    more than `reach`, which bounds the error of the model.
+    """
+    if not reach <= MAX_REACH:
+        return 0.0
+    floor = point.value - decrease * (1.01 + 2 * reach) - slack
+    return floor if floor > 0 else 0.0
+
+
+def floor_from_gradient(point: Point) -> float:
+    """Return a lower bound from the gradient, after a Newton step on the intercept alone."""
+    problem, gradient = point.problem, point.loss_gradient
+    decrease = reach = 0.0
+    if gradient[-1].any():
+        step = np.zeros_like(gradient)
+        hessian = point.intercept_hessian()
+        if len(hessian) > 1:  # softmax ignores a shift of all intercepts
+            hessian = hessian + hessian.trace() / hessian.size
+        step[-1] = -np.linalg.solve(hessian, gradient[-1])
+        decrease = -float(step[-1] @ gradient[-1]) / 2
+        reach = 0.0 if problem.quadratic else 2 * float(np.abs(step[-1]).max())
+        gradient = gradient + point.hessian_product(step)
+    slack = gap(problem.penalty, point.table, gradient, point.value)
+    return floor_from_model(point, decrease, slack, reach)
+
+
+def relative_error(point: Point, floor: float) -> float:
+    """Return the most that `(F - F*) / F*` can be, when `F* >= floor`."""
+    excess = point.value - floor - point.problem.rounding
+    if excess <= 0:
+        return 0.0
+    return excess / floor if floor > 0 and excess < np.inf else np.inf
+
+
+@kernel
+def _gap(
+    l1: Array,
+    l1_negative: Array,
+    l2: Array,
+    least: Array,
+    table: Array,
+    gradient: Array,
+    value: float,
+) -> float:
+    lasso, in_use = 0.0, 0
+    for j in range(len(table) - 1):
+        if l1[j]:
+            for c in range(table.shape[1]):
+                lasso += l1[j] * abs(table[j, c])
+                in_use += table[j, c] != 0
+    typical = lasso / in_use if in_use else 0.0
+
+    total = 0.0
+    for j in range(len(table) - 1):
+        for c in range(table.shape[1]):
+            w, g = table[j, c], gradient[j, c]
+            violation = max(-g - l1[j], g - l1_negative[j], 0.0)
+            if w == 0 and violation == 0:
+                continue
+            radius = 2 * abs(w) + (typical + violation * value / l1[j]) / l1[j] if l1[j] else np.inf
+            best = min(violation / l2[j], radius) if violation else 0.0
+            term = g * w + (l1[j] + 0.5 * l2[j] * abs(w)) * abs(w)
+            term += best * (violation - 0.5 * l2[j] * best) if best < np.inf else np.inf
+            if len(least):
+                slope = g + l2[j] * w + np.copysign(l1[j], w) if w else violation
+                term = min(term, slope * slope / (2 * least[j]) if slope else 0.0)
+            total += term
+    return total
