@@ -26,6 +26,9 @@ class CsrRows(NamedTuple):
     def entry(self, i: int, k: int) -> tuple[Any, Any]:
         return np.uint64(self.indices[k]), np.float64(self.values[k])
 
+    def prefetch_span(self, i: int) -> None:
+        prefetch(self.indptr, i)
+
     def prefetch_row(self, i: int) -> None:
         _prefetch_range(self.indices, self.indptr[i], self.indptr[i + 1])
         _prefetch_range(self.values, self.indptr[i], self.indptr[i + 1])
@@ -44,6 +47,9 @@ class OnesRows(NamedTuple):
     def entry(self, i: int, k: int) -> tuple[Any, Any]:
         return np.uint64(self.indices[k]), 1.0
 
+    def prefetch_span(self, i: int) -> None:
+        prefetch(self.indptr, i)
+
     def prefetch_row(self, i: int) -> None:
         _prefetch_range(self.indices, self.indptr[i], self.indptr[i + 1])
 
@@ -59,6 +65,9 @@ class DenseRows(NamedTuple):
 
     def entry(self, i: int, k: int) -> tuple[Any, Any]:
         return k, np.float64(self.values[i, k])
+
+    def prefetch_span(self, i: int) -> None:
+        pass
 
     def prefetch_row(self, i: int) -> None:
         _prefetch_range(self.values, i * self.n_columns, (i + 1) * self.n_columns)
@@ -80,6 +89,11 @@ def entry(X: Layout, i: int, k: int) -> tuple[Any, Any]:
 
 
 @generic
+def prefetch_span(X: Layout, i: int) -> None:
+    X.prefetch_span(i)
+
+
+@generic
 def prefetch_row(X: Layout, i: int) -> None:
     X.prefetch_row(i)
 
@@ -95,9 +109,9 @@ def _prefetch_range(array: Array, start: int, stop: int) -> None:
 
 @inline
 def dot_row(X: Layout, i: int, table: Array, out: Array, at: int) -> None:
-    """Add `X[i] @ table` to `out[at]`."""
+    """Add `X[i] @ table` to `out[at]`. Columns of `table` beyond those of `out` are ignored."""
     start, stop = span(X, i)
-    if table.shape[1] == 1:  # apart, so that the sum stays in a register
+    if out.shape[1] == 1:  # apart, so that the sum stays in a register
         total = 0.0
         for k in range(start, stop):
             j, x = entry(X, i, k)
@@ -106,7 +120,7 @@ def dot_row(X: Layout, i: int, table: Array, out: Array, at: int) -> None:
         return
     for k in range(start, stop):
         j, x = entry(X, i, k)
-        for c in range(table.shape[1]):
+        for c in range(out.shape[1]):
             out[at, c] += x * table[j, c]
 
 

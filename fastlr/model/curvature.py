@@ -23,6 +23,32 @@ def curve(curvatures: Array, i: int, changes: Array, at: int) -> None:
         changes[at, c] = curvatures[i, c] * (changes[at, c] - weighted / total)
 
 
+@inline
+def damp(curvatures: Array, q: float, right: Array, out: Array) -> float:
+    """Solve `(I + q H) out = right` for the Hessian H of a single row. Return `max(|out|)`."""
+    if curvatures.shape[1] == 1:
+        out[0, 0] = right[0, 0] * (1 / (1 + q * curvatures[0, 0]))
+        return abs(out[0, 0])
+    total, weighted, largest = TINY, 0.0, 0.0
+    for c in range(curvatures.shape[1]):
+        share = curvatures[0, c] / (1 + q * curvatures[0, c])
+        total += share
+        weighted += share * right[0, c]
+    for c in range(curvatures.shape[1]):
+        stiffness = q * curvatures[0, c]
+        out[0, c] = (right[0, c] + stiffness * (weighted / total)) / (1 + stiffness)
+        largest = max(largest, abs(out[0, c]))
+    return largest
+
+
+def curve_rows(curvatures: Array, changes: Array) -> Array:
+    """Return each row of `changes` times that row's Hessian."""
+    curved = curvatures * changes
+    if curvatures.shape[1] > 1:
+        curved -= curvatures * (_totals(curved) / _totals(curvatures))
+    return curved
+
+
 def row_diagonals(curvatures: Array) -> Array:
     """Return the diagonal of each row's Hessian."""
     if curvatures.shape[1] == 1:
@@ -32,12 +58,8 @@ def row_diagonals(curvatures: Array) -> Array:
 
 def hessian_product(X: Layout, curvatures: Array, direction: Array) -> Array:
     """Return the Hessian times `direction`; for a loss of one score, times each of its columns."""
-    if direction.shape[1] != curvatures.shape[1]:
-        return multiply_transposed(X, curvatures * multiply(X, direction))
-    if suits_blas(X, direction):
-        changes = multiply(X, direction)
-        _curve_rows(curvatures, changes)
-        return multiply_transposed(X, changes)
+    if direction.shape[1] != curvatures.shape[1] or suits_blas(X, direction):
+        return multiply_transposed(X, curve_rows(curvatures, multiply(X, direction)))
     out = np.zeros_like(direction)
     _hessian_product(X, curvatures, direction, np.empty_like(direction[:1]), out)
     return out
@@ -67,12 +89,6 @@ def hessian(X: Layout, curvatures: Array) -> Array:
 
 def _totals(curvatures: Array) -> Array:
     return np.einsum("ic->i", curvatures)[:, None] + TINY
-
-
-@kernel
-def _curve_rows(curvatures: Array, changes: Array) -> None:
-    for i in range(len(changes)):
-        curve(curvatures, i, changes, i)
 
 
 @kernel

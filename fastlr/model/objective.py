@@ -25,6 +25,7 @@ class Scored(NamedTuple):
     slopes: Array
     curvatures: Array
     loss: float
+    changes: Array = np.empty((0, 0))  # on a Line: what a unit step adds to the scores
 
 
 class Point:
@@ -98,6 +99,12 @@ class Line:
         """The most that a unit step changes any row's log-odds."""
         return max(self._rays.peek(_reach))
 
+    def derivatives(self, point: Point) -> tuple[float, float]:
+        """Return the smooth part's slope and curvature along the line, at one of its points."""
+        ridge = self.origin.problem.penalty.l2[:, None] * self.direction
+        slope, bend = (self._rays if point is self.origin else point.scored).peek(_derivatives)
+        return slope + np.vdot(ridge, point.table), bend + np.vdot(ridge, self.direction)
+
     def at(self, step: float) -> Point:
         problem = self.origin.problem
         scored = self._rays.apply(_advance, problem.loss, step)
@@ -133,16 +140,21 @@ def _hessian(rows: Scored, columns: Array | None) -> Array:
     return curvature.hessian(X, rows.curvatures)
 
 
-def _ray(rows: Scored, direction: Array) -> tuple[Scored, Array]:
-    return rows, multiply(rows.samples.X, direction)
+def _ray(rows: Scored, direction: Array) -> Scored:
+    return rows._replace(changes=multiply(rows.samples.X, direction))
 
 
-def _reach(ray: tuple[Scored, Array]) -> list[float]:
-    rows, changes = ray
+def _reach(ray: Scored) -> list[float]:
+    changes = ray.changes
     sizes = np.abs(changes[:, 0]) if changes.shape[1] == 1 else np.ptp(changes, axis=1)
-    return [float((sizes * (rows.samples.weights > 0)).max(initial=0.0))]
+    return [float((sizes * (ray.samples.weights > 0)).max(initial=0.0))]
 
 
-def _advance(ray: tuple[Scored, Array], loss: Loss, step: float) -> Scored:
-    rows, changes = ray
-    return _evaluate(rows.samples, loss, rows.scores + step * changes)
+def _derivatives(ray: Scored) -> Array:
+    curved = curvature.curve_rows(ray.curvatures, ray.changes)
+    return np.array([np.vdot(ray.slopes, ray.changes), np.vdot(curved, ray.changes)])
+
+
+def _advance(ray: Scored, loss: Loss, step: float) -> Scored:
+    scores = ray.scores + step * ray.changes
+    return _evaluate(ray.samples, loss, scores)._replace(changes=ray.changes)

@@ -28,7 +28,8 @@ class Penalty(NamedTuple):
     def proximal(self, table: Array, steps: Array | float) -> Array:
         """Return the minimiser of `penalty(x) + sum((x - table)^2 / steps) / 2`."""
         l1, l1_negative, l2 = (steps * strengths[:, None] for strengths in self)
-        return (table - np.clip(table, -l1_negative, l1)) / (1 + l2)
+        # Unlike clip, fmax ignores the NaN of a zero step times an infinite slope.
+        return (table - np.fmax(np.minimum(table, l1), -l1_negative)) / (1 + l2)
 
 
 @inline

@@ -33,16 +33,17 @@ def conjugate_gradient(
         if not 0 < curvature < np.inf:
             return
         length = norm / curvature
-        _add_multiple(solution, length, direction)
-        _add_multiple(residual, -length, image)
+        add_multiple(solution, length, direction)
+        add_multiple(residual, -length, image)
         preconditioned = precondition(residual)
         last_norm, norm = norm, float(np.vdot(residual, preconditioned))
         yield solution, length * last_norm / 2, norm / first_norm
-        _add_multiple(preconditioned, norm / last_norm, direction)
+        add_multiple(preconditioned, norm / last_norm, direction)
         direction = preconditioned
 
 
-def _add_multiple(target: Array, factor: float, source: Array) -> None:
+def add_multiple(target: Array, factor: float, source: Array) -> None:
+    """Do `target += factor * source` on contiguous arrays, with no temporary."""
     blas.daxpy(source.reshape(-1), target.reshape(-1), a=factor)
 
 

@@ -13,6 +13,10 @@ from fastlr.solvers.driver import Observer, Outcome, StopTest, drive
 from fastlr.solvers.iterate import Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
+from fastlr.solvers.dual_cd import dual_cd
+from fastlr.solvers.gd import gd
+from fastlr.solvers.quasi_newton import bfgs, cg, lbfgs
+from fastlr.solvers.saga import sag, saga
 from fastlr.solvers.sgd import sgd
 
 
@@ -42,6 +46,13 @@ class Method(NamedTuple):
 METHODS = {
     "auto": Method(auto, 2000, certifies=True),
     "cd": Method(cd, 500, certifies=True),
+    "saga": Method(saga, 2000, walks_rows=True),
+    "sag": Method(sag, 2000, takes_l1=False, walks_rows=True),
+    "dual-cd": Method(dual_cd, 2000, takes_l1=False, needs_l2=True, walks_rows=True),
+    "gd": Method(gd, 10_000),
+    "cg": Method(cg, 5000, takes_l1=False),
+    "lbfgs": Method(lbfgs, 5000, takes_l1=False),
+    "bfgs": Method(bfgs, 5000, takes_l1=False, square_matrices=1),
     "sgd": Method(sgd, 100, walks_rows=True),
     "newton-cholesky": Method(
         newton_cholesky, 200, takes_l1=False, square_matrices=4, certifies=True

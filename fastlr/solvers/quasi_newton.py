@@ -1,0 +1,136 @@
+"""L-BFGS, BFGS and nonlinear conjugate gradients: three rules for a direction, one line search.
+
+SciPy's versions cannot use what a linear model offers: a preconditioner from the columns, and a
+line search that needs no pass over X.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import count
+from typing import Protocol
+
+import numpy as np
+from scipy.linalg import blas
+
+from fastlr.jit import Array
+from fastlr.model.objective import Line, Point
+from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.solvers.linear import add_multiple
+from fastlr.solvers.scaling import Scaling
+from fastlr.solvers.stopping import EPSILON
+
+LBFGS_MEMORY = 6
+RESCALE_AT = (4, 12, 36)  # iterations; the curvatures settle as the fit goes on
+
+
+def lbfgs(start: Point, settings: Settings) -> Iterator[Iterate]:
+    return _descend(start, _LimitedMemory())
+
+
+def bfgs(start: Point, settings: Settings) -> Iterator[Iterate]:
+    return _descend(start, _FullMemory(start))
+
+
+def cg(start: Point, settings: Settings) -> Iterator[Iterate]:
+    return _descend(start, _Conjugate())
+
+
+class _Rule(Protocol):
+    def direction(self, gradient: Array, scaling: Scaling) -> Array: ...
+
+    def learn(self, step: Array, gradient_change: Array, curvature: float) -> None: ...
+
+
+def _descend(point: Point, rule: _Rule) -> Iterator[Iterate]:
+    scaling = Scaling(point)
+    recent = deque([point.value], 4)
+    for n_iter in count(1):
+        if n_iter in RESCALE_AT and not point.problem.quadratic:
+            scaling = Scaling(point)
+        better = _minimise_along(Line(point, rule.direction(point.gradient, scaling)))
+        if better is point:
+            better = _minimise_along(Line(point, -scaling.precondition(point.gradient)))
+        if better is point:
+            return
+        step, change = better.table - point.table, better.gradient - point.gradient
+        if (curvature := float(np.vdot(step, change))) > 0:
+            rule.learn(step, change, curvature)
+        point = better
+        recent.append(point.value)
+        yield Iterate(point, (recent[0] - recent[-1]) / max(point.value, 1e-300))
+
+
+def _minimise_along(line: Line) -> Point:
+    """Newton's method on the step length, kept inside a bracket. Return the origin if it fails."""
+    origin = line.origin
+    first_slope, curvature = line.derivatives(origin)
+    if not (first_slope < 0 < curvature):
+        return origin
+    low, high, length = 0.0, np.inf, -first_slope / curvature
+    for _ in range(50):
+        point = line.at(length)
+        lower = point.value < origin.value * (1 + 4 * EPSILON)
+        slope, curvature = line.derivatives(point)
+        if lower and abs(slope) <= -0.1 * first_slope:
+            return point
+        low, high = (length, high) if lower and slope < 0 else (low, length)
+        length -= slope / max(curvature, 1e-300)
+        if not low < length < min(high, 10 * low or high):
+            length = min((low + high) / 2, 10 * low or high / 10)
+    return line.at(low) if low else origin
+
+
+class _Conjugate:
+    """Hestenes and Stiefel's rule, restarted when it turns negative."""
+
+    _last: tuple[Array, Array, float] | None = None
+
+    def direction(self, gradient: Array, scaling: Scaling) -> Array:
+        direction = -scaling.precondition(gradient)
+        if self._last:
+            step, change, curvature = self._last
+            add_multiple(direction, max(-float(np.vdot(direction, change)) / curvature, 0), step)
+        return direction
+
+    def learn(self, step: Array, gradient_change: Array, curvature: float) -> None:
+        self._last = step, gradient_change, curvature
+
+
+class _LimitedMemory:
+    """Nocedal's two loops."""
+
+    def __init__(self) -> None:
+        self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=LBFGS_MEMORY)
+
+    def direction(self, gradient: Array, scaling: Scaling) -> Array:
+        direction, amounts = -gradient, []
+        for step, change, curvature in reversed(self._pairs):
+            amounts.append(float(np.vdot(step, direction)) / curvature)
+            add_multiple(direction, -amounts[-1], change)
+        direction = scaling.precondition(direction)
+        for step, change, curvature in self._pairs:
+            add_multiple(direction, amounts.pop() - np.vdot(change, direction) / curvature, step)
+        return direction
+
+    def learn(self, step: Array, gradient_change: Array, curvature: float) -> None:
+        self._pairs.append((step, gradient_change, curvature))
+
+
+class _FullMemory:
+    """The inverse Hessian is the first preconditioner plus a dense correction."""
+
+    def __init__(self, start: Point) -> None:
+        self._scaling = Scaling(start)
+        self._correction = np.zeros((start.table.size, start.table.size), order="F")
+
+    def _apply(self, table: Array) -> Array:
+        corrected = blas.dsymv(1.0, self._correction, table.ravel())
+        return self._scaling.precondition(table) + corrected.reshape(table.shape)
+
+    def direction(self, gradient: Array, scaling: Scaling) -> Array:
+        return -self._apply(gradient)
+
+    def learn(self, step: Array, gradient_change: Array, curvature: float) -> None:
+        image = self._apply(gradient_change)
+        other = (1 + np.vdot(gradient_change, image) / curvature) / 2 * step - image
+        blas.dsyr2(1 / curvature, step.ravel(), other.ravel(), a=self._correction, overwrite_a=True)

@@ -1,0 +1,152 @@
+"""SAGA and SAG: stochastic steps corrected by a remembered slope for every row.
+
+A step touches only the row's own features, and each of those takes its share of the average
+gradient and the penalty on behalf of the rows that lack it (Pedregosa, Leblond and
+Lacoste-Julien's sparse proximal SAGA). So an epoch costs O(non-zeros) and replays nothing.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastlr.jit import Array, inline, kernel
+from fastlr.matrix.layouts import Layout, dot_row, entry, span
+from fastlr.matrix.products import column_moments, row_norms
+from fastlr.model.losses import Loss, evaluate, width
+from fastlr.model.objective import Point
+from fastlr.model.penalty import shrink
+from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.solvers.row_order import next_row, records
+from fastlr.solvers.shuffle import Shuffler
+from fastlr.solvers.stopping import gap
+import os
+E=lambda k,d: float(os.environ.get(k,d))
+
+# A feature's record: its coefficients, its sums of remembered gradients, and then these.
+FRESH_STEP, AVERAGE_STEP, THRESHOLD, THRESHOLD_NEGATIVE, DECAY = range(5)
+# A row's record: its remembered slopes, and then these.
+TARGET, WEIGHT, SHARE = range(3)
+
+
+def saga(start: Point, settings: Settings) -> Iterator[Iterate]:
+    return _averaged_gradient(start, settings, unbiased=True)
+
+
+def sag(start: Point, settings: Settings) -> Iterator[Iterate]:
+    return _averaged_gradient(start, settings, unbiased=False)
+
+
+def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iterator[Iterate]:
+    problem = start.problem
+    X, y, weights, offset = problem.samples
+    size, n_scores = problem.shape
+    steps, visits = _steps_and_visits(start)
+    steps *= E("SAGA",0.5) if unbiased else E("SAG",1)
+    schedule = np.repeat(np.arange(len(y), dtype=np.uint32), visits)
+    touches = _column_totals(X, visits)
+    shares = np.divide(steps, touches, out=np.zeros(size), where=touches > 0)
+    l1, l1_negative, l2 = problem.penalty
+
+    features = records(size, 2 * n_scores + 5)
+    features[:, :n_scores] = start.table * (touches > 0)[:, None]
+    constants = features[:, 2 * n_scores :].T
+    constants[FRESH_STEP] = steps if unbiased else shares
+    constants[AVERAGE_STEP] = shares
+    constants[THRESHOLD] = shares * l1
+    constants[THRESHOLD_NEGATIVE] = np.where(shares > 0, shares * l1_negative, 0)
+    constants[DECAY] = 1 / (1 + shares * l2)
+    rows = records(len(y), n_scores + 3)
+    rows[:, n_scores : n_scores + 3].T[:] = y, weights, 1 / np.maximum(visits, 1)
+    if start.table[:-1].any():
+        rows[:, :n_scores] = np.concatenate(start.scored.peek(lambda part: [part.slopes]))
+        features[:, n_scores : 2 * n_scores] = start.loss_gradient
+
+    shuffler, generator = Shuffler(settings.seed), np.random.default_rng(settings.seed)
+    scratch = tuple(np.empty((3, 1, n_scores)))
+    while True:
+        # SAG's stale average resonates with a reshuffled order, so it draws with replacement.
+        order = shuffler.shuffle(schedule) if unbiased else generator.choice(schedule, len(schedule))
+        loss = _epoch(X, problem.loss, offset, order, features, rows, *scratch)
+        table, average = features[:, :n_scores].copy(), features[:, n_scores : 2 * n_scores].copy()
+        value = max(loss + problem.penalty.value(table), 1e-300)
+        yield Iterate(Point(problem, table), gap(problem.penalty, table, average, value) / value)
+
+
+def _steps_and_visits(start: Point) -> tuple[Array, Array]:
+    """Return each feature's largest stable step, and how often an epoch visits each row.
+
+    Steps follow the columns' scales. A heavy row is visited as several lighter ones, so that it
+    does not force short steps on all the others.
+    """
+    problem = start.problem
+    X, _, weights, _ = problem.samples
+    squares, counts = column_moments(X, weights)[:, 1], _column_totals(X, weights)
+    typical = np.divide(squares, counts, out=np.zeros_like(squares), where=counts > 0)
+    curvatures = problem.penalty.l2 + E("KA",.5)*problem.loss.max_curvature * weights.mean() * typical
+    scales = np.divide(1, curvatures, out=np.zeros_like(squares), where=typical > 1e-250)
+    scales[-1] = problem.intercept * (E("IC",.1) * float(scales[:-1] @ squares[:-1]) / counts[-1] or 1)
+    stiffness = problem.loss.max_curvature * weights * (row_norms(X, scales) + scales[-1])
+    limit = min(stiffness.max(), E("LIM",1.5) * stiffness.sum() / np.count_nonzero(weights)) or 1.0
+    visits = np.maximum(np.ceil(stiffness / limit - 1e-9), weights > 0)
+    return scales / limit, visits.astype(np.intp)
+
+
+def _column_totals(X: Layout, weights: Array) -> Array:
+    """Return the total weight of the rows that store each column of `[X, 1]`."""
+    totals = np.zeros(X.n_columns + 1)
+    _add_weights(X, np.asarray(weights, np.float64), totals)
+    totals[-1] = weights.sum()
+    return totals
+
+
+@kernel
+def _add_weights(X: Layout, weights: Array, totals: Array) -> None:
+    for i in range(len(weights)):
+        weight = weights[i]
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            totals[entry(X, i, k)[0]] += weight
+
+
+@inline
+def _step(features: Array, j: np.uint64, x: float, changes: Array, share: float, n: int) -> None:
+    fresh, average = features[j, 2 * n + FRESH_STEP] * share, features[j, 2 * n + AVERAGE_STEP]
+    above, below = features[j, 2 * n + THRESHOLD], features[j, 2 * n + THRESHOLD_NEGATIVE]
+    decay = features[j, 2 * n + DECAY]
+    for c in range(n):
+        news, sums = x * changes[0, c], np.uint64(n + c)
+        moved = features[j, c] - fresh * news - average * features[j, sums]
+        features[j, c] = decay * shrink(moved, above, below)
+        features[j, sums] += news
+
+
+@kernel
+def _epoch(
+    X: Layout,
+    loss: Loss,
+    offset: Array,
+    order: Array,
+    features: Array,
+    rows: Array,
+    scores: Array,
+    changes: Array,
+    unused: Array,
+) -> float:
+    """Return the loss, summed over the rows as each was visited."""
+    n, ones = width(loss), np.uint64(X.n_columns)
+    total = 0.0
+    for position in range(len(order)):
+        i = next_row(X, order, position, rows)
+        for c in range(n):
+            scores[0, c] = features[ones, c] + (offset[i, c] if len(offset) else 0.0)
+        dot_row(X, i, features, scores, 0)
+        y, weight, share = rows[i, n + TARGET], rows[i, n + WEIGHT], rows[i, n + SHARE]
+        total += share * evaluate(loss, y, weight, scores, changes, unused, 0)
+        for c in range(n):
+            changes[0, c], rows[i, c] = changes[0, c] - rows[i, c], changes[0, c]
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            _step(features, j, x, changes, share, n)
+        _step(features, ones, 1.0, changes, share, n)
+    return total
