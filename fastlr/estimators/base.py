@@ -1,0 +1,142 @@
+"""What every estimator shares: its fitted state, prediction and pickling.
+
+A `fit` works on local variables and ends with `_commit`, so a failure leaves no trace.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import validate_data
+
+from fastlr.gate.values import read_offset
+from fastlr.jit import Array
+from fastlr.scores import linear_scores, probabilities, read_operand, votes
+
+PICKLE_FORMAT = 1  # raise it when older code would misread the attributes
+
+
+def describe_features(X: Any, n_features: int) -> dict[str, Any]:
+    """Return `n_features_in_`, and `feature_names_in_` if X names its columns."""
+    blank = BaseEstimator()
+    if hasattr(X, "columns"):
+        validate_data(blank, X, skip_check_array=True)
+    return vars(blank) | {"n_features_in_": n_features}
+
+
+class LinearModel(BaseEstimator):
+    """A model whose scores are `X @ coef_.T + intercept_`, whoever set those attributes.
+
+    A public subclass sets `__module__ = "fastlr"`, so that pickles do not name its file.
+    """
+
+    coef_: Any
+    intercept_: Any
+
+    def _commit(self, **attributes: Any) -> Self:
+        """Replace all fitted attributes in one step."""
+        kept = {k: v for k, v in vars(self).items() if k.startswith("_") or not k.endswith("_")}
+        self.__dict__ = kept | attributes
+        return self
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "coef_"):
+            name = type(self).__name__
+            raise NotFittedError(f"This {name} instance is not fitted yet. Call 'fit' first.")
+
+    def _coef_table(self) -> Any:
+        """Return `coef_` with a row for each score."""
+        self._require_fitted()
+        coef = self.coef_ if sp.issparse(self.coef_) else np.asarray(self.coef_)
+        return coef if coef.ndim == 2 else coef.reshape(1, -1)
+
+    def _check_names(self, X: Any) -> None:
+        if hasattr(X, "columns") or (hasattr(self, "feature_names_in_") and np.ndim(X) == 2):
+            validate_data(self, X, skip_check_array=True, reset=False)
+
+    def _check_width(self, n_features: int) -> None:
+        if n_features != (expected := self._coef_table().shape[1]):
+            raise ValueError(
+                f"X has {n_features} features, but {type(self).__name__} is expecting "
+                f"{expected} features as input."
+            )
+
+    def _scores(self, X: Any, offset: Any = None) -> Array:
+        """Return a table with a column for each row of `coef_`."""
+        coef = self._coef_table()
+        self._check_names(X)
+        X = read_operand(X)
+        self._check_width(X.shape[1])
+        scores = linear_scores(X, coef, self.intercept_)
+        if offset is not None:
+            scores += read_offset(offset, *scores.shape)
+        return scores
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which saves memory when most of it is zero."""
+        self.coef_ = sp.csr_matrix(self._coef_table())
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        if sp.issparse(self._coef_table()):
+            self.coef_ = self.coef_.toarray(order="F")
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fastlr_format": PICKLE_FORMAT}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        if (found := state.pop("_fastlr_format", PICKLE_FORMAT)) > PICKLE_FORMAT:
+            raise ValueError(
+                f"This {type(self).__name__} was saved by a newer fastlr, in format {found}. "
+                f"This version reads formats up to {PICKLE_FORMAT}: upgrade it to load the model."
+            )
+        vars(self).update(state)
+
+
+class LinearRegressor(RegressorMixin, LinearModel):
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """Return `X @ coef_.T + intercept_ + offset`."""
+        scores = self._scores(X, offset)
+        single = scores.shape[1] == 1 if sp.issparse(self.coef_) else np.ndim(self.coef_) == 1
+        return scores[:, 0] if single else scores
+
+
+class LinearClassifier(ClassifierMixin, LinearModel):
+    classes_: Array
+
+    def _scheme(self) -> str:
+        """How to read several scores: "ovr", "multinomial", "ovo" or "multilabel"."""
+        return "ovr"
+
+    def decision_function(self, X: Any, offset: Any = None) -> Array:
+        """Return a score for each class, or with two classes the score of the second."""
+        if self._scheme() != "ovo" or self._coef_table().shape[0] == 1:
+            scores = self._scores(X, offset)
+            return scores[:, 0] if scores.shape[1] == 1 else scores
+        scores, n_classes = self._scores(X), len(self.classes_)
+        if offset is not None:
+            offsets = read_offset(offset, len(scores), n_classes)
+            firsts, seconds = np.triu_indices(n_classes, 1)
+            scores += offsets[:, seconds] - offsets[:, firsts]
+        return votes(scores, n_classes)
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """Return the best class of each row, or for a multi-label model a table of 0 and 1."""
+        scores = self.decision_function(X, offset)
+        if self._scheme() == "multilabel":
+            return (scores > 0).astype(int)
+        best = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
+        return np.asarray(self.classes_).take(best)
+
+    def _probabilities(self, X: Any, offset: Any, log: bool = False) -> Array:
+        return probabilities(self._scores(X, offset), self._scheme(), log)

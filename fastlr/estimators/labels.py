@@ -1,0 +1,142 @@
+"""Class labels as numbers, and class weights as row weights, without sorting the rows."""
+
+import numbers
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import DataConversionWarning
+
+from fastlr.gate.matrix import read_matrix
+from fastlr.gate.values import check_finite, read_number, read_weights
+from fastlr.jit import Array
+from fastlr.matrix.layouts import to_scipy
+
+
+class Labels(NamedTuple):
+    classes: Array  # sorted
+    codes: Array  # each row's place in `classes`
+    weights: Array | None = None  # sample weights times class weights; None for all ones
+
+
+def read_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
+    """Encode and weigh `y`. A class without weight is as good as absent, and two must remain."""
+    classes, codes = encode(y, n_rows)
+    weights = row_weights(classes, codes, sample_weight, class_weight)
+    if weights is not None and not weights.all():
+        present = np.bincount(codes, weights, len(classes)) > 0
+        classes, codes = classes[present], np.where(present, np.cumsum(present) - 1, 0)[codes]
+    if len(classes) < 2:
+        raise ValueError(
+            "A classifier needs samples of at least 2 classes with weight above zero, but the "
+            f"data contains only one class: {classes.tolist()[0]!r}."
+        )
+    return Labels(classes, codes, weights)
+
+
+def require_target(y: Any) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if np.ma.is_masked(y):
+        raise ValueError("y has masked entries. Drop the rows whose target is missing.")
+
+
+def encode(y: Any, n_rows: int) -> tuple[Array, Array]:
+    """Return the sorted classes of `y`, and each row's place among them."""
+    require_target(y)
+    y = y.toarray() if sp.issparse(y) and y.shape in ((n_rows,), (n_rows, 1)) else np.asarray(y)
+    if y.shape == (n_rows, 1):
+        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        y = y.ravel()
+    if y.shape != (n_rows,):
+        raise ValueError(f"y should be a 1d array of shape ({n_rows},), like X, not {y.shape}.")
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    try:
+        classes, codes = _factorise(y)
+    except TypeError:
+        raise ValueError("y has missing labels (NaN or None), or labels of mixed types.") from None
+    return _checked(classes), codes
+
+
+def _factorise(y: Array) -> tuple[Array, Array]:
+    differs = y != y[0]
+    other = differs.argmax()
+    if other and np.array_equal(differs, y == y[other]):
+        if y[0] < y[other]:
+            return y[[0, other]], differs.astype(np.intp)
+        return y[[other, 0]], (~differs).astype(np.intp)
+    if y.dtype.kind in "OUST":
+        labels = y.tolist()
+        places = {label: place for place, label in enumerate(sorted(set(labels)))}
+        classes = np.fromiter(places, object).astype(y.dtype)
+        return classes, np.fromiter(map(places.__getitem__, labels), np.intp, len(y))
+    if y.dtype.kind in "iuf" and -(2**20) < float(low := y.min()) <= float(y.max()) < 2**20:
+        whole = y.astype(np.intp)
+        if y.dtype.kind != "f" or np.array_equal(whole, y):
+            whole -= int(low)
+            present = np.bincount(whole) > 0
+            classes = (np.flatnonzero(present) + int(low)).astype(y.dtype)
+            return classes, whole if present.all() else (np.cumsum(present) - 1)[whole]
+    return np.unique(y, return_inverse=True)
+
+
+def _checked(classes: Array) -> Array:
+    if classes.dtype.kind == "O" and not all(isinstance(c, str | bytes) for c in classes):
+        if not all(isinstance(c, numbers.Real | np.bool_) for c in classes):
+            raise ValueError("Unknown label type: y must hold strings or integers, none missing.")
+        classes = np.array(classes.tolist())
+    if classes.dtype.kind == "f":
+        check_finite(classes, "y")
+        if (classes != np.floor(classes)).any():
+            raise ValueError(
+                "Unknown label type: continuous. A classifier needs discrete classes; "
+                "fastlr.solve fits proportions."
+            )
+    return classes
+
+
+def row_weights(
+    classes: Array, codes: Array, sample_weight: Any, class_weight: Any
+) -> Array | None:
+    """Return sample weights times class weights, or None if there are neither."""
+    weights = None if sample_weight is None else read_weights(sample_weight, len(codes))
+    if class_weight is None:
+        return weights
+    factors = _class_factors(class_weight, classes, np.bincount(codes, weights, len(classes)))
+    return read_weights(factors[codes] if weights is None else factors[codes] * weights, len(codes))
+
+
+def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be a dict, 'balanced' or None, not {class_weight!r}.")
+    labels = classes.tolist()
+    unweighted = [label for label in labels if label not in class_weight]
+    # A fold may lack a class, but a stray key beside a class with no weight is a misspelling.
+    if unweighted and len(labels) - len(unweighted) < len(class_weight):
+        raise ValueError(f"The classes, {unweighted}, are not in class_weight.")
+    return np.array([read_number(class_weight.get(c, 1.0), "class_weight") for c in labels])
+
+
+def is_indicator(y: Any) -> bool:
+    """Whether `y` has a column for each of several labels."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+def read_indicator(y: Any, n_rows: int) -> Any:
+    """Return a multi-label `y` as a CSC matrix of ones."""
+    try:
+        table = sp.csc_array(to_scipy(read_matrix(y)))
+    except ValueError as error:
+        raise ValueError(f"y is not a multi-label indicator matrix. Read as X: {error}") from None
+    if table.shape[0] != n_rows:
+        raise ValueError(f"y has shape {table.shape}, but X has {n_rows} rows.")
+    if ((table.data != 0) & (table.data != 1)).any():
+        raise ValueError("A 2-D y must hold only 0 and 1, with a column for each label.")
+    return table

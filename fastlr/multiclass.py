@@ -1,0 +1,129 @@
+"""Many solves on one matrix, side by side on threads: classes, pairs of classes, or targets."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlr import memory
+from fastlr.api import solve
+from fastlr.gate.prepared import Prepared
+from fastlr.gate.values import read_n_jobs, read_offset, read_seed
+from fastlr.jit import Array
+from fastlr.matrix.layouts import n_entries, to_scipy
+from fastlr.progress import progress_bar
+from fastlr.results import Fit
+from fastlr.threads import open_pool, thread_count
+
+Result = TypeVar("Result")
+
+
+def run_jobs(
+    job: Callable[[int, int, Callable[..., None]], Result],
+    count: int,
+    n_jobs: int | None,
+    entries: float,
+) -> list[Result]:
+    """Return `job(k, n_threads, checkpoint)` for each k, where a job passes over `entries`.
+
+    A job may use `n_threads` threads. It must call `checkpoint` often, which raises once another
+    job has failed or the caller has pressed Ctrl-C.
+    """
+    n_threads = thread_count(read_n_jobs(n_jobs), entries)
+    n_workers = min(n_threads, count)
+    waiting, results, cancelled = iter(range(count)), {}, threading.Event()
+
+    def checkpoint(*_: Any) -> None:
+        if cancelled.is_set():
+            raise CancelledError
+
+    def work(_: int) -> None:
+        try:
+            with suppress(CancelledError):
+                for k in waiting:
+                    checkpoint()
+                    results[k] = job(k, n_threads // n_workers, checkpoint)
+        except BaseException:
+            cancelled.set()
+            raise
+
+    with open_pool(n_workers) as pool:
+        try:
+            pool.map(work, range(n_workers))
+        finally:
+            cancelled.set()  # Ctrl-C may also come while this thread waits for the others
+    return [results[k] for k in range(count)]
+
+
+def solve_each(
+    A: Prepared,
+    count: int,
+    task: Callable[[int], dict[str, Any]],
+    *,
+    starts: Sequence[Any] | None = None,
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: int = 0,
+    **options: Any,
+) -> list[Fit]:
+    """Call `solve` on A `count` times. `task(k)` returns the arguments that are the k-th's own."""
+    memory.require(2 * count * A.shape[1], f"A model of {count:,} x {A.shape[1]:,} coefficients")
+    shared = {"X": A, "random_state": read_seed(random_state), **options}
+
+    def solve_one(k: int, **controls: Any) -> Fit:
+        return solve(**shared | task(k), start=starts[k] if starts else None, **controls)
+
+    if count == 1:
+        return [solve_one(0, n_jobs=n_jobs, verbose=verbose)]
+    with progress_bar(verbose, "fit", count) as advance:
+
+        def job(k: int, n_threads: int, checkpoint: Callable[..., None]) -> Fit:
+            fit = solve_one(k, n_jobs=n_threads, callback=checkpoint)
+            advance(fit.error)
+            return fit
+
+        return run_jobs(job, count, n_jobs, n_entries(A.layout))
+
+
+def solve_columns(
+    A: Prepared, count: int, task: Callable[[int], dict[str, Any]], offset: Any, **options: Any
+) -> list[Fit]:
+    """Do as `solve_each`, for models that each give one column of a table of scores."""
+    if offset is None:
+        return solve_each(A, count, task, **options)
+    offsets = read_offset(offset, A.shape[0], count)
+    return solve_each(A, count, lambda k: task(k) | {"offset": offsets[:, k]}, **options)
+
+
+def solve_pairs(
+    A: Prepared, codes: Array, weights: Array | None, offset: Any, **options: Any
+) -> list[Fit]:
+    """Fit each pair of classes, in the order of `np.triu_indices`, on its own rows alone."""
+    sizes = np.bincount(codes)
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
+    firsts, seconds = np.triu_indices(len(sizes), 1)
+    offsets = None if offset is None else read_offset(offset, len(codes), len(sizes))
+    X = _with_all_columns(A)
+
+    def task(k: int) -> dict[str, Any]:
+        first, second = firsts[k], seconds[k]
+        rows = np.concatenate([members[first], members[second]])
+        return {
+            "X": X[rows],
+            "y": codes[rows] == second,
+            "sample_weight": None if weights is None else weights[rows],
+            "offset": None if offsets is None else offsets[rows, second] - offsets[rows, first],
+        }
+
+    return solve_each(A, len(firsts), task, **options)
+
+
+def _with_all_columns(A: Prepared) -> Any:
+    X = to_scipy(A.layout)
+    if isinstance(A.columns, slice):
+        return X
+    return sp.csr_array((X.data, A.columns[X.indices], X.indptr), shape=A.shape)
