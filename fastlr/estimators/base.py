@@ -53,7 +53,7 @@ class LinearModel(BaseEstimator):
         return coef if coef.ndim == 2 else coef.reshape(1, -1)
 
     def _check_names(self, X: Any) -> None:
-        if hasattr(X, "columns") or (hasattr(self, "feature_names_in_") and np.ndim(X) == 2):
+        if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
             validate_data(self, X, skip_check_array=True, reset=False)
 
     def _check_width(self, n_features: int) -> None:

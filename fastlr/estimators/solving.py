@@ -48,7 +48,8 @@ def solve_options(estimator: Any) -> dict[str, Any]:
 
 def warm_starts(estimator: Any, n_fits: int, shape: tuple[int, int]) -> list[Any] | None:
     """Cut the current model into a start for each fit, if it is wanted and still has this shape."""
-    if not read_flag(estimator.warm_start, "warm_start") or not hasattr(estimator, "coef_"):
+    wanted = read_flag(getattr(estimator, "warm_start", False), "warm_start")
+    if not (wanted and hasattr(estimator, "coef_")):
         return None
     coef = estimator.coef_
     coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef)
