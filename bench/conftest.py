@@ -14,8 +14,8 @@ ROWS = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--scale", type=float, default=1.0, help="multiplies the number of rows")
-    parser.addoption("--cap", type=float, default=4.0, help="seconds allowed for a peer's fit")
+    for flag, details in report.OPTIONS.items():
+        parser.addoption(flag, **details)
 
 
 @pytest.hookimpl(wrapper=True)

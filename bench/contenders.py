@@ -32,7 +32,9 @@ def solution(model):
 
 
 def fit_fastlr(case, X, y, tol=None, **options):
-    """Fit at the default tolerance, whatever `tol` is: fastlr has to know when to stop."""
+    """Fit, and insist on `converged_`. Only the curves give a `tol`; timings use the default."""
+    if tol is not None:
+        options["tol"] = tol
     model = estimator(fastlr, case, len(y), **options).fit(X, y)
     assert model.converged_, f"fastlr did not converge on {case}"
     return solution(model)
@@ -45,6 +47,7 @@ def fit_sklearn(case, X, y, tol, **options):
 
 
 SOLVERS = [
+    "auto",
     "liblinear",
     "saga",
     "sag",
@@ -64,6 +67,7 @@ SKLEARN = {solver: partial(fit_sklearn, solver=solver) for solver in SOLVERS} | 
 
 
 def certified_judge(case, X, y):
+    """Return a judge of the case. A wrong hint can delay its proof, but cannot mislead it."""
     hint = fastlr.solve(
         X, y, case.loss, l1=case.l1, l2=case.l2, intercept=case.intercept, tol=1e-11
     )

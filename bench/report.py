@@ -1,4 +1,28 @@
-"""Tables that read in a terminal and paste into Markdown."""
+"""The benchmarks' command lines, and tables that read in a terminal and paste into Markdown."""
+
+import argparse
+from fnmatch import fnmatch
+
+LEGEND = "> marks a lower bound: the peer had not reached the accuracy when its time ran out."
+OPTIONS = {
+    "--scale": {"type": float, "default": 1.0, "help": "multiplies the number of rows"},
+    "--cap": {"type": float, "default": 5.0, "help": "seconds allowed for one fit of a peer"},
+}
+
+
+def command_line(description):
+    parser = argparse.ArgumentParser(description=description)
+    for flag, details in OPTIONS.items():
+        parser.add_argument(flag, **details)
+    return parser
+
+
+def matching(items, patterns):
+    """Return the items whose names match one of the shell-style patterns."""
+    chosen = [item for item in items if any(fnmatch(str(item), pattern) for pattern in patterns)]
+    if not chosen:
+        raise SystemExit(f"Nothing matches {patterns}. Choose from: {', '.join(map(str, items))}")
+    return chosen
 
 
 def speed_up(ours, theirs):
@@ -11,6 +35,3 @@ def table(header, rows):
     lines = [header, ["-" * width for width in widths], *rows]
     padded = [map(str.ljust, map(str, line), widths) for line in lines]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
-
-
-LEGEND = "> marks a lower bound: the peer had not reached the accuracy when its time ran out."

@@ -4,7 +4,10 @@ import math
 import multiprocessing
 import time
 import warnings
+from functools import partial
 from typing import NamedTuple
+
+from threadpoolctl import threadpool_limits
 
 from bench.judge import ACCURACY
 
@@ -36,7 +39,7 @@ def stopwatch(function, *args):
 
 def rounds_for(seconds):
     """Return how many runs to take the best of. The rule is the same for every contender."""
-    return min(5, math.ceil(1.5 / seconds))
+    return math.ceil(max(min(5, 1.5 / seconds), min(500, 0.05 / seconds)))
 
 
 def best_time(function, *args):
@@ -72,6 +75,11 @@ def loosest_tolerance(attempt, cap):
     return Timing(min([first, *(s for s, error in repeats if error <= ACCURACY)]), tol=tol)
 
 
+def _limited_stopwatch(threads, *call):
+    with threadpool_limits(threads):
+        return stopwatch(*call)
+
+
 class Worker:
     """A process that fits one contender at a time. Closing it ends the contender's threads too."""
 
@@ -83,12 +91,18 @@ class Worker:
             self._pool.terminate()
             self._pool = None
 
-    def attempt(self, contender, X, y, judge, cap, tol):
-        """Return the seconds and the error of one fit; `(cap, inf)` if it had to be stopped."""
+    def attempt(self, contender, X, y, judge, cap, tol, threads=1):
+        """Return the seconds and the error of one fit; `(cap, inf)` if it had to be stopped.
+
+        `threads` limits BLAS and OpenMP, unless the contender asks for threads itself.
+        """
         if self._pool is None:
             self._pool = multiprocessing.get_context("spawn").Pool(1)
-            self._pool.apply(stopwatch, (contender, judge.case, X[:500], y[:500], 0.1))  # compiles
-        job = self._pool.apply_async(stopwatch, (contender, judge.case, X, y, tol))
+            rehearsal = contender, judge.case, X[:500], y[:500], 0.1  # imports and compiles
+            self._pool.apply_async(stopwatch, rehearsal).get(300)
+        job = self._pool.apply_async(
+            _limited_stopwatch, (threads, contender, judge.case, X, y, tol)
+        )
         try:
             seconds, solution = job.get(cap + 0.5)  # sending the data takes a moment
         except multiprocessing.TimeoutError:
@@ -97,5 +111,17 @@ class Worker:
         return seconds, judge.error(*solution)
 
     def time(self, contender, X, y, judge, cap):
-        """Return the contender's Timing at its loosest tolerance that counts."""
-        return loosest_tolerance(lambda tol: self.attempt(contender, X, y, judge, cap, tol), cap)
+        """Return the contender's Timing at its loosest tolerance that counts.
+
+        The threads of BLAS and OpenMP can fight and slow a fit many times over, so the peer gets
+        the better of one thread and all of them.
+        """
+        attempt = partial(self.attempt, contender, X, y, judge, cap)
+        timing = loosest_tolerance(attempt, cap)
+        for _ in range(min(3, rounds_for(timing.seconds)) if timing.reached else 0):
+            seconds, error = attempt(timing.tol, threads=None)
+            if error <= ACCURACY and seconds < timing.seconds:
+                timing = timing._replace(seconds=seconds)
+            elif seconds > 2 * timing.seconds:
+                break
+        return timing
