@@ -57,6 +57,43 @@ def generic(function: Function) -> Function:
     return function
 
 
+def add_four(target: Array, at: Any, factor: float, source: Array, start: Any) -> None:
+    """Add `factor` times four float64 values to four others, at flat positions, as one vector.
+
+    LLVM's own vector loops only pay from about 32 values, which is more classes than most have.
+    """
+    target.flat[at : at + 4] += factor * source.flat[start : start + 4]
+
+
+@intrinsic
+def _add_four(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        vector = ir.VectorType(ir.DoubleType(), 4)
+        into, origin = (
+            builder.bitcast(_address(context, builder, signature, args, k), vector.as_pointer())
+            for k in (0, 3)
+        )
+        factors = vector(None)
+        for lane in range(4):
+            factors = builder.insert_element(factors, args[2], cgutils.int32_t(lane))
+        product = builder.fmul(factors, builder.load(origin, align=8), flags=["contract"])
+        total = builder.fadd(builder.load(into, align=8), product, flags=["contract"])
+        builder.store(total, into, align=8)
+
+    return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
+
+
+@overload(add_four, jit_options=_INLINED, strict=False)
+def _compile_add_four(target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    return lambda target, at, factor, source, start: _add_four(target, at, factor, source, start)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, k: int) -> Any:
+    """Return the address of the element of argument k at the flat position in argument k + 1."""
+    data = context.make_array(signature.args[k])(context, builder, args[k]).data
+    return builder.gep(data, [args[k + 1]])
+
+
 def prefetch(array: Array, position: Any) -> None:
     """Start to load the cache line at a flat `position`, which may be out of bounds."""
 
@@ -64,8 +101,7 @@ def prefetch(array: Array, position: Any) -> None:
 @intrinsic
 def _prefetch(_: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        address = builder.bitcast(_address(context, builder, signature, args, 0), cgutils.voidptr_t)
         read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
         shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
         call = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")

@@ -41,7 +41,7 @@ class Prepared:
         self.layout = layout
         self.columns: Array | slice = slice(None)  # the columns of X that `layout` keeps
         # Work on columns only matters when they are many beside the entries.
-        if not isinstance(layout, DenseRows) and 16 * layout.n_columns > n_entries(layout):
+        if not isinstance(layout, DenseRows) and 4 * layout.n_columns > n_entries(layout):
             self.layout, self.columns = drop_empty_columns(layout)
 
     @lazy

@@ -13,7 +13,7 @@ from fastlr.jit import Array
 LARGEST, SMALLEST = 1e100, 1e-100
 
 
-def as_floats(values: Any, name: str, keep_float32: bool = False) -> Array:
+def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "C") -> Array:
     """Convert to a floating-point array, with no copy if it is one."""
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Fill in or drop the missing values.")
@@ -27,7 +27,7 @@ def as_floats(values: Any, name: str, keep_float32: bool = False) -> Array:
     if array.dtype == np.float32 and keep_float32:
         return array
     try:
-        return np.asarray(array, np.float64, order="C")
+        return np.asarray(array, np.float64, order=order)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{name} must hold numbers: {error}") from None
 
@@ -69,7 +69,7 @@ def read_vector(values: Any, name: str, length: int, of: str = "rows") -> Array:
 
 def read_nonnegative(values: Any, name: str, length: int, of: str) -> Array | float:
     """Read one number for all rows or columns, or a vector with one for each."""
-    if np.ndim(values) == 0:
+    if np.asarray(values).ndim == 0:
         return read_number(np.asarray(values).item(), name)
     vector = read_vector(values, name, length, of)
     if vector.min() < 0:

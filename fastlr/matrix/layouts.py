@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.jit import Array, generic, inline, prefetch
+from fastlr.jit import Array, generic, prefetch
 
 
 class CsrRows(NamedTuple):
@@ -20,6 +20,9 @@ class CsrRows(NamedTuple):
     values: Array
     n_columns: int
 
+    def is_dense(self) -> bool:
+        return False
+
     def span(self, i: int) -> tuple[Any, Any]:
         return np.uint64(self.indptr[i]), np.uint64(self.indptr[i + 1])
 
@@ -29,9 +32,9 @@ class CsrRows(NamedTuple):
     def prefetch_span(self, i: int) -> None:
         prefetch(self.indptr, i)
 
-    def prefetch_row(self, i: int) -> None:
-        _prefetch_range(self.indices, self.indptr[i], self.indptr[i + 1])
-        _prefetch_range(self.values, self.indptr[i], self.indptr[i + 1])
+    def prefetch_entry(self, i: int, k: int) -> None:
+        prefetch(self.indices, k)
+        prefetch(self.values, k)
 
 
 class OnesRows(NamedTuple):
@@ -40,6 +43,9 @@ class OnesRows(NamedTuple):
     indptr: Array
     indices: Array
     n_columns: int
+
+    def is_dense(self) -> bool:
+        return False
 
     def span(self, i: int) -> tuple[Any, Any]:
         return np.uint64(self.indptr[i]), np.uint64(self.indptr[i + 1])
@@ -50,8 +56,8 @@ class OnesRows(NamedTuple):
     def prefetch_span(self, i: int) -> None:
         prefetch(self.indptr, i)
 
-    def prefetch_row(self, i: int) -> None:
-        _prefetch_range(self.indices, self.indptr[i], self.indptr[i + 1])
+    def prefetch_entry(self, i: int, k: int) -> None:
+        prefetch(self.indices, k)
 
 
 class DenseRows(NamedTuple):
@@ -59,6 +65,9 @@ class DenseRows(NamedTuple):
 
     values: Array
     n_columns: int
+
+    def is_dense(self) -> bool:
+        return True
 
     def span(self, i: int) -> tuple[Any, Any]:
         return np.uint64(0), np.uint64(self.n_columns)
@@ -69,11 +78,16 @@ class DenseRows(NamedTuple):
     def prefetch_span(self, i: int) -> None:
         pass
 
-    def prefetch_row(self, i: int) -> None:
-        _prefetch_range(self.values, i * self.n_columns, (i + 1) * self.n_columns)
+    def prefetch_entry(self, i: int, k: int) -> None:
+        prefetch(self.values, np.int64(i) * self.n_columns + np.int64(k))
 
 
 Layout: TypeAlias = CsrRows | OnesRows | DenseRows
+
+
+@generic
+def is_dense(X: Layout) -> bool:
+    return X.is_dense()
 
 
 @generic
@@ -94,50 +108,8 @@ def prefetch_span(X: Layout, i: int) -> None:
 
 
 @generic
-def prefetch_row(X: Layout, i: int) -> None:
-    X.prefetch_row(i)
-
-
-@inline
-def _prefetch_range(array: Array, start: int, stop: int) -> None:
-    # The processor follows a long row by itself, once it has seen the first lines.
-    last = min(np.int64(stop), np.int64(start) + 256)
-    for position in range(np.int64(start), last, 64 // array.itemsize):
-        prefetch(array, position)
-    prefetch(array, last - 1)
-
-
-@inline
-def dot_row(X: Layout, i: int, table: Array, out: Array, at: int) -> None:
-    """Add `X[i] @ table` to `out[at]`. Columns of `table` beyond those of `out` are ignored."""
-    start, stop = span(X, i)
-    if out.shape[1] == 1:  # apart, so that the sum stays in a register
-        total = 0.0
-        for k in range(start, stop):
-            j, x = entry(X, i, k)
-            total += x * table[j, 0]
-        out[at, 0] += total
-        return
-    for k in range(start, stop):
-        j, x = entry(X, i, k)
-        for c in range(out.shape[1]):
-            out[at, c] += x * table[j, c]
-
-
-@inline
-def add_row(X: Layout, i: int, factors: Array, at: int, table: Array) -> None:
-    """Add `outer(X[i], factors[at])` to `table`."""
-    start, stop = span(X, i)
-    if table.shape[1] == 1:
-        factor = factors[at, 0]
-        for k in range(start, stop):
-            j, x = entry(X, i, k)
-            table[j, 0] += x * factor
-        return
-    for k in range(start, stop):
-        j, x = entry(X, i, k)
-        for c in range(table.shape[1]):
-            table[j, c] += x * factors[at, c]
+def prefetch_entry(X: Layout, i: int, k: int) -> None:
+    X.prefetch_entry(i, k)
 
 
 def frozen(array: Array) -> Array:

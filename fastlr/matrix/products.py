@@ -11,8 +11,6 @@ from fastlr.jit import Array, kernel
 from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
-    add_row,
-    dot_row,
     entry,
     n_entries,
     n_rows,
@@ -21,6 +19,7 @@ from fastlr.matrix.layouts import (
     span,
     to_dense,
 )
+from fastlr.matrix.rows import add_row, dot_row, following
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
 BLAS_ADVANTAGE = 12  # multiply-adds that BLAS does in the time of one in a sparse loop
@@ -127,7 +126,7 @@ def _multiply(X: Layout, table: Array, out: Array) -> None:
 @kernel
 def _multiply_transposed(X: Layout, factors: Array, out: Array) -> None:
     for i in range(len(factors)):
-        add_row(X, i, factors, i, out)
+        add_row(X, i, following(i, len(factors)), factors, i, out)
 
 
 @kernel

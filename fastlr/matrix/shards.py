@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import add
+from operator import add, iadd
 from typing import Any, Protocol
 
 from fastlr.threads import Pool
@@ -15,7 +15,10 @@ class Shards(Protocol):
         """Return `function(shard, *args)` as new shards, which stay where the old ones are."""
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Return the sum of `function(shard, *args)`. Lists add up to one list, in order."""
+        """Return the sum of `function(shard, *args)`. Lists add up to one list, in order.
+
+        The results must be new objects: they may be added up in place.
+        """
 
     def peek(self, function: Callable[..., Any], *args: Any) -> Any:
         """Do as `sum`, for a function too quick to be worth another thread."""
@@ -32,7 +35,7 @@ class LocalShards:
         return LocalShards(self.pool.map(lambda part: function(part, *args), self.parts), self.pool)
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        return reduce(add, self.apply(function, *args).parts)
+        return reduce(iadd, self.apply(function, *args).parts)
 
     def peek(self, function: Callable[..., Any], *args: Any) -> Any:
         return reduce(add, (function(part, *args) for part in self.parts))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import Layout, add_row, dot_row
+from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import gram, multiply, multiply_transposed, suits_blas
+from fastlr.matrix.rows import add_row, dot_row, following
 
 TINY = 1e-300  # stands in for the total curvature of a row without weight
 
@@ -103,6 +104,6 @@ def _hessian_product(
             change[0, c] = direction[X.n_columns, c]
         dot_row(X, i, direction, change, 0)
         curve(curvatures, i, change, 0)
-        add_row(X, i, change, 0, out)
+        add_row(X, i, following(i, len(curvatures)), change, 0, out)
         for c in range(change.shape[1]):
             out[X.n_columns, c] += change[0, c]

@@ -11,7 +11,7 @@ from fastlr.jit import Array
 from fastlr.lazy import lazy
 from fastlr.matrix.columns import select_columns
 from fastlr.matrix.products import column_moments, multiply, multiply_transposed
-from fastlr.matrix.shards import Shards
+from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.model import curvature
 from fastlr.model.losses import Loss, evaluate_rows
 from fastlr.model.problem import Problem, Samples
@@ -80,6 +80,21 @@ class Point:
     def intercept_hessian(self) -> Array:
         return self.scored.peek(lambda rows: curvature.intercept_hessian(rows.curvatures))
 
+    def per_row(self, field: str) -> Array:
+        """Return the scores, slopes or curvatures of all rows."""
+        return np.concatenate(self.scored.peek(lambda rows: [getattr(rows, field)]))
+
+    def tangent(self, scores: Array) -> "Point":
+        """Return this point as seen by the loss's tangents at other scores, one row for each.
+
+        Tangents lie below the loss, so a lower bound found from the result holds for the problem.
+        """
+        assert isinstance(self.scored, LocalShards)
+        parts, pool = self.scored.parts, self.scored.pool
+        pieces = np.split(scores, np.cumsum([len(rows.scores) for rows in parts[:-1]]))
+        pairs = LocalShards(list(zip(parts, pieces, strict=True)), pool)
+        return Point(self.problem, self.table, pairs.apply(_tangent, self.problem.loss))
+
     def _pin_intercept(self, table: Array) -> Array:
         if not self.problem.intercept:
             table[-1] = 0
@@ -125,6 +140,13 @@ def _score(samples: Samples, loss: Loss, table: Array) -> Scored:
     if len(samples.offset):
         scores += samples.offset
     return _evaluate(samples, loss, scores)
+
+
+def _tangent(pair: tuple[Scored, Array], loss: Loss) -> Scored:
+    rows, scores = pair
+    touching = _evaluate(rows.samples, loss, np.ascontiguousarray(scores))
+    rise = np.vdot(touching.slopes, rows.scores - touching.scores)
+    return touching._replace(loss=touching.loss + float(rise))
 
 
 def _moments(rows: Scored) -> Array:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline
+from fastlr.jit import Array, inline, kernel
 
 
 class Penalty(NamedTuple):
@@ -19,8 +19,7 @@ class Penalty(NamedTuple):
     l2: Array
 
     def value(self, table: Array) -> float:
-        sizes = np.abs(table)
-        return float(np.sum(self.l1 @ sizes) + np.sum(self.l2 @ np.square(sizes, out=sizes)) / 2)
+        return _value(self.l1, self.l2, table)
 
     def take(self, features: Array) -> "Penalty":
         return Penalty(self.l1[features], self.l1_negative[features], self.l2[features])
@@ -37,3 +36,16 @@ def shrink(value: float, threshold: float, threshold_negative: float) -> float:
     """Move `value` towards zero by the threshold on its side, without a branch."""
     clipped = value if value < threshold else threshold
     return value - (clipped if clipped > -threshold_negative else -threshold_negative)
+
+
+@kernel
+def _value(l1: Array, l2: Array, table: Array) -> float:
+    total = 0.0
+    if table.shape[1] == 1:  # apart, so that the long loop is the one that vectorises
+        for j in range(len(table)):
+            total += abs(table[j, 0]) * (l1[j] + 0.5 * l2[j] * abs(table[j, 0]))
+        return total
+    for j in range(len(table)):
+        for c in range(table.shape[1]):
+            total += abs(table[j, c]) * (l1[j] + 0.5 * l2[j] * abs(table[j, c]))
+    return total

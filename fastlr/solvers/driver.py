@@ -14,6 +14,8 @@ Status: TypeAlias = Literal["converged", "max_iter", "stalled", "stopped", "sepa
 Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
 REFEREE_ITERATIONS = 100
+FIRST_CHECK = 16
+LOOSE = 100.0  # a bound this far above `tol`, for a solver that seems done, says little
 
 
 class Outcome(NamedTuple):
@@ -32,8 +34,9 @@ class StopTest:
         self.separated = False
         self._settings = settings
         self._referee = referee
+        self._refereed = False
         self._calibration = 1.0  # the last measured error over the solver's hint
-        self._due = 16  # the iteration by which to measure, whatever the hint
+        self._due = FIRST_CHECK  # the iteration by which to measure, whatever the hint
         self._last_value = np.inf
 
     def passes(self, error: float) -> bool:
@@ -43,29 +46,29 @@ class StopTest:
         """Return the iterate's error, and whether that is a bound rather than a guess."""
         self.floor = max(self.floor, iterate.floor)
         self.separated |= iterate.separated
+        if iterate.floor and self.passes(error := relative_error(iterate.point, self.floor)):
+            return error, True
         guess = iterate.hint * self._calibration
-        due = self.passes(min(guess, 100 * iterate.hint)) or n_iter >= self._due
-        if iterate.floor or (self.floor and (due or self.passes(iterate.hint))):
-            error = relative_error(iterate.point, self.floor)
-            if self.passes(error):
-                return error, True
-        if not due:
+        if not (self.passes(guess) or n_iter >= self._due):
             return guess, False
-        error = self.measure(iterate.point)
-        self._due = max(16, n_iter * 3 // 2)
+        self._due = max(FIRST_CHECK, n_iter * 3 // 2)
+        error = self.measure(iterate)
+
+        value, last_value = iterate.point.value, self._last_value
+        self._last_value = value
+        settled = self.passes((last_value - value) / max(value, 1e-300))
+        if (settled or self.passes(guess)) and not self.passes(error / LOOSE):
+            error = self.appeal(iterate.point)
         if iterate.hint > 0 and error < np.inf:
-            self._calibration = min(error / iterate.hint, 100.0)
+            self._calibration = min(error / iterate.hint, LOOSE)
         return error, True
 
-    def measure(self, point: Point) -> float:
-        if np.isfinite(point.value) and not point.problem.has_free_features:
-            self.floor = max(self.floor, floor_from_gradient(point))
-        error = relative_error(point, self.floor)
-        settled = self._last_value - point.value <= self._settings.tol * point.value
-        self._last_value = point.value
-        if settled and not self.passes(error / 30):
-            return self.appeal(point)
-        return error
+    def measure(self, iterate: Iterate) -> float:
+        point = iterate.point
+        if np.isfinite(point.value) and not (self._refereed or point.problem.has_free_features):
+            witness = iterate.witness() if iterate.witness else point
+            self.floor = max(self.floor, floor_from_gradient(witness))
+        return relative_error(point, self.floor)
 
     def appeal(self, point: Point) -> float:
         """Where the gradient proves too little, let Newton's method find the optimum, once."""
@@ -73,7 +76,8 @@ class StopTest:
         if referee and np.isfinite(point.value):
             tighter = self._settings._replace(tol=self._settings.tol / 10)
             test = StopTest(tighter, None)
-            drive(referee(point, tighter), point, test, REFEREE_ITERATIONS)
+            outcome = drive(referee(point, tighter), point, test, REFEREE_ITERATIONS)
+            self._refereed = outcome.status == "converged"
             self.floor = max(self.floor, test.floor)
             self.separated |= test.separated
         return relative_error(point, self.floor)
@@ -102,7 +106,7 @@ def drive(
     point = iterate.point
     error = relative_error(point, test.floor)
     if not test.passes(error) and not test.separated:
-        error = test.measure(point)
+        error = test.measure(iterate)
         unjudged = status == "max_iter" and point.problem.has_free_features
         if not test.passes(error) and (status == "stalled" or unjudged):
             error = test.appeal(point)

@@ -5,29 +5,39 @@ loss's at the scores `u` that they themselves lead to:
 
     u = z - q (slope(u) - a),    z the row's current scores and q = sum_j x_j^2 / l2_j.
 
-The intercept is a feature whose penalty is anchored at its own last value, each epoch anew (the
-method of multipliers), so that in the end it is not penalised at all.
+Progress is slow where q times the loss's curvature, the row's stiffness, is large, and an
+unpenalised intercept makes it infinite. So coefficients are also tied to where they stood after
+the last epoch (the proximal point method), which lowers q and leaves the optimum where it is.
 """
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import Layout, add_row, dot_row, entry, span
+from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
+from fastlr.matrix.rows import add_row, add_scaled, dot_row, walk
 from fastlr.model.curvature import curve, damp
 from fastlr.model.losses import Loss, evaluate, width
 from fastlr.model.objective import Point
+from fastlr.model.problem import Problem
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.row_order import next_row, records
+from fastlr.solvers.row_order import coming_row, next_row, records
 from fastlr.solvers.shuffle import Shuffler
-import os
-E=lambda k,d: float(os.environ.get(k,d))
+from fastlr.solvers.stopping import gap
 
 # A row's record: its scores u, its slopes a, and then these.
-TARGET, WEIGHT, NORM, GAIN, STIFF = range(5)
+TARGET, WEIGHT, NORM = range(3)
+
+OVERSTEP = 0.7  # understating q over-relaxes just the stiff rows; it is stable above one half
+SOFT = 3.0  # a mean stiffness below which only the intercept is worth tying
+TIE = 0.025  # the strength of a tie at first, as a share of the feature's curvature
+INTERCEPT_SHARE = 0.1  # what the intercept adds to the mean q
+RETIE_AT = (2, 5)  # epochs; the curvatures settle as the fit goes on
 
 
 class DualScratch(NamedTuple):
@@ -44,41 +54,106 @@ class DualScratch(NamedTuple):
 def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem = start.problem
     X, y, weights, offset = problem.samples
-    n_scores = problem.shape[1]
-    l2 = problem.penalty.l2[:-1]
-    inverses = 1 / l2
-    norms = row_norms(X, inverses)
-    mobility = E("MOB",0.1) * float(norms.mean()) * problem.intercept
-    rows = records(len(y), 2 * n_scores + 5)
-    rows[:, 2 * n_scores : 2 * n_scores + 3].T[:] = y, weights, norms + mobility
-    table = np.zeros(problem.shape)
-    table[-1] = anchor = start.table[-1].copy()
+    n = problem.shape[1]
+    rows = records(len(y), 2 * n + 3)
+    rows[:, 2 * n + TARGET], rows[:, 2 * n + WEIGHT] = y, weights
+    ties = _Ties(start, rows[:, 2 * n + NORM])
+    warm = start.table[:-1].any() and (
+        gap(problem.penalty, start.table, start.loss_gradient, start.value) < start.value
+    )
+    if warm:
+        rows[:, :n], rows[:, n : 2 * n] = start.per_row("scores"), start.per_row("slopes")
+        ties.resume(start)
 
-    uniform = l2.min() == l2.max()
-    scale, scales = (float(inverses[0]), None) if uniform else (1.0, inverses)
-    everyone = order = np.flatnonzero(weights).astype(np.uint32)
-    shuffler, scratch = Shuffler(settings.seed), DualScratch(*np.empty((6, 1, n_scores)))
-    first = True
-    rng=np.random.default_rng(0); credit=rng.random(len(y))
-    while True:
+    order = np.flatnonzero(weights).astype(np.uint32)
+    shuffler, scratch = Shuffler(settings.seed), DualScratch(*np.empty((6, 1, n)))
+    value = last_gain = np.inf
+    for epoch in count(1):
         shuffler.shuffle(order)
-        A=int(E("AVG",1)); mean=0;gain=loss=0
-        for part in np.array_split(order,A):
-            l,g = _epoch(X, problem.loss, offset, part, table, scale, scales, mobility, rows, first, E("OM",1), E("TH",.7),scratch)
-            loss+=l;gain+=g
-            mean=mean+table/A
-        first = False
-        pull = table[-1] - anchor
-        gain += float(pull @ pull) / (2 * mobility) if mobility else 0.0
-        yield Iterate(Point(problem, mean), gain / (loss + problem.penalty.value(table)))
-        anchor += pull
-        table[-1] += pull
-        if E("SKIP",0):
-            st=rows[:,2*n_scores+STIFF]
-            credit+=np.clip((st/st.mean()*E("SKIP",0))**E("SP",1),E("LO",.25),E("HI",1))
-            v=credit.astype(int);credit-=v
-            order=np.repeat(everyone,v)
-            if E("V",0):print(len(order)/len(y),st.mean())
+        cold = epoch == 1 and not warm
+        loss, gain = _epoch(X, problem.loss, offset, order, *ties.state(), rows, cold, scratch)
+        point = Point(problem, ties.table[:, :n].copy())
+        if gain > value / 100 or epoch == 1:
+            value = max(loss + problem.penalty.value(point.table), 1e-300)
+        pull, slack = ties.move_anchor(point.table)
+        rate, last_gain = min(gain / last_gain, 0.6) if last_gain else 0.0, gain
+        witness = partial(point.tangent, rows[:, :n])
+        yield Iterate(point, (gain * max(rate / (1 - rate), 0.5) + slack) / value, witness=witness)
+
+        # Once the ties do more of the work than the rows, they are what holds the fit back.
+        if ties.all_features and epoch > 3 and pull > gain:
+            ties.tie(ties.curvatures, ties.share / 4)
+        elif ties.all_features and epoch in RETIE_AT and not problem.quadratic:
+            ties.tie(witness().moments[1], ties.share)
+
+
+class _Ties:
+    """The coefficients under the extra penalty `sum(strengths * (w - anchor)^2) / 2`.
+
+    When all features are tied, `table` has one more column: `1 / (l2 + strengths)`.
+    """
+
+    def __init__(self, start: Point, norms: Array) -> None:
+        problem = self._problem = start.problem
+        size, n = problem.shape
+        l2, self._norms = problem.penalty.l2, norms
+        plain = _norms(problem, 1 / l2)
+        stiffness = plain @ start.per_row("curvatures").max(axis=1)
+        uniform = l2[:-1].min() == l2[:-1].max()
+        soft = stiffness <= SOFT * np.count_nonzero(problem.samples.weights)
+        self.all_features = not (uniform and soft)
+        self.table = np.zeros((size, n + self.all_features))
+        self.table[-1, :n] = start.table[-1]
+        self._tied = slice(None) if self.all_features else slice(-1, None)
+        self._w, self._l2 = self.table[self._tied, :n], l2[self._tied]
+        self._anchor = self._w.copy()
+        self._strengths = np.ones(len(self._w))
+        if self.all_features:
+            self.tie(start.moments[1], TIE)
+        else:
+            self._finish(np.zeros(1), plain)
+
+    def state(self) -> tuple[Array, float, float]:
+        """Return the table, and how far a unit of slope moves a coefficient and the intercept."""
+        return self.table, 1 / self._problem.penalty.l2[0], self._mobility
+
+    def tie(self, curvatures: Array, share: float) -> None:
+        self.curvatures, self.share = curvatures, share
+        strengths = share * curvatures
+        self.table[:, -1] = inverses = 1 / (self._l2 + strengths)
+        self._finish(strengths, _norms(self._problem, inverses))
+
+    def _finish(self, strengths: Array, norms: Array) -> None:
+        """Tie the intercept too, and move the coefficients to where the slopes now put them."""
+        mobility = INTERCEPT_SHARE * float(norms.mean()) or 1.0
+        strengths[-1] = 1 / mobility
+        self._mobility = mobility * self._problem.intercept
+        self._norms[:] = OVERSTEP * (norms + self._mobility)
+        rescale = (self._l2 + self._strengths) / (self._l2 + strengths)
+        self._w[:] = self._anchor + (self._w - self._anchor) * rescale[:, None]
+        self._strengths = strengths
+        self._following = (strengths / (self._l2 + strengths))[:, None]
+        self._gap_weights = strengths**2 / (2 * self._l2)
+        self._gap_weights[-1] = strengths[-1] ** 2 * float(norms.mean()) / 2
+
+    def resume(self, start: Point) -> None:
+        """Anchor at `start`, and put the coefficients where its slopes do."""
+        totals = self._problem.penalty.l2.copy()
+        totals[self._tied] += self._strengths
+        self.table[:, : start.table.shape[1]] = start.table - start.gradient / totals[:, None]
+        self._anchor = start.table[self._tied]
+
+    def move_anchor(self, table: Array) -> tuple[float, float]:
+        """Return the ties' energy at `table`, and what they add to the duality gap."""
+        move = table[self._tied] - self._anchor
+        squares = np.einsum("jc,jc->j", move, move)
+        self._anchor = table[self._tied]
+        self._w += np.multiply(move, self._following, out=move)
+        return float(self._strengths @ squares) / 2, float(self._gap_weights @ squares)
+
+
+def _norms(problem: Problem, scales: Array) -> Array:
+    return np.concatenate(problem.shards.sum(lambda part: [row_norms(part.X, scales)]))
 
 
 @inline
@@ -94,6 +169,35 @@ def _residual(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> tuple[f
     return value, size
 
 
+@inline
+def _solve_row(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> float:
+    """Run Newton's method on the row's equation, and return the loss.
+
+    A short step is final and is not evaluated: `at.step` becomes its linear effect on the slopes.
+    """
+    n, to_beat = width(loss), np.inf
+    for _ in range(60):
+        value, size = _residual(loss, rows, i, at)
+        if size >= to_beat:
+            for c in range(n):
+                at.step[0, c] /= 2
+                at.u[0, c] -= at.step[0, c]
+            continue
+        to_beat = size
+        length = damp(at.curvatures, rows[i, 2 * n + NORM], at.residual, at.step)
+        for c in range(n):
+            at.u[0, c] += at.step[0, c]
+        if length <= 0.7:
+            break
+    curve(at.curvatures, 0, at.step, 0)
+    return value
+
+
+@inline
+def _add_tied(j: Any, x: float, loss: Loss, changes: Array, table: Array) -> None:
+    add_scaled(table, j, x * table[j, width(loss)], changes, 0, width(loss))
+
+
 @kernel
 def _epoch(
     X: Layout,
@@ -102,15 +206,14 @@ def _epoch(
     order: Array,
     table: Array,
     scale: float,
-    scales: Any,
     mobility: float,
     rows: Array,
-    first: bool,
-    omega: float,
-    th: float,
+    cold: bool,
     at: DualScratch,
 ) -> tuple[float, float]:
+    """Return the loss and the dual's gain, each summed over the rows as they were visited."""
     n, ones = width(loss), X.n_columns
+    tied = table.shape[1] > n
     total = gain = 0.0
     for position in range(len(order)):
         i = next_row(X, order, position, rows)
@@ -118,42 +221,17 @@ def _epoch(
             at.z[0, c] = table[ones, c] + (offset[i, c] if len(offset) else 0.0)
         dot_row(X, i, table, at.z, 0)
         for c in range(n):
-            at.u[0, c] = at.z[0, c] if first else rows[i, c]
-
-        # Newton's method with backtracking. Near the optimum the first step is short, and final.
-        to_beat = np.inf
-        for _ in range(60):
-            value, size = _residual(loss, rows, i, at)
-            if size >= to_beat:
-                for c in range(n):
-                    at.step[0, c] /= 2
-                    at.u[0, c] -= at.step[0, c]
-                continue
-            to_beat = size
-            length = damp(at.curvatures, rows[i, 2 * n + NORM], at.residual, at.step)
-            for c in range(n):
-                at.u[0, c] += at.step[0, c]
-            if length <= th:
-                break
-
-        curve(at.curvatures, 0, at.step, 0)
-        st=0.0
+            at.u[0, c] = at.z[0, c] if cold else rows[i, c]
+        total += _solve_row(loss, rows, i, at)
         for c in range(n):
-            st+=at.curvatures[0,c]*(1 if n==1 else 1-at.curvatures[0,c])
-            change = omega*(at.slopes[0, c] + at.step[0, c] - rows[i, n + c])
+            change = at.slopes[0, c] + at.step[0, c] - rows[i, n + c]
             gain += 0.5 * abs(change * (at.z[0, c] - rows[i, c]))
             rows[i, c] = at.u[0, c]
             rows[i, n + c] += change
             table[ones, c] -= mobility * change
-            at.step[0, c] = -scale * change
-        rows[i,2*n+STIFF]=st*rows[i, 2 * n + NORM]
-        total += value
-        if scales is None:
-            add_row(X, i, at.step, 0, table)
+            at.step[0, c] = -change if tied else -change * scale
+        if tied:
+            walk(X, i, coming_row(order, position), _add_tied, (loss, at.step, table))
         else:
-            start, stop = span(X, i)
-            for k in range(start, stop):
-                j, x = entry(X, i, k)
-                for c in range(n):
-                    table[j, c] += x * scales[j] * at.step[0, c]
+            add_row(X, i, coming_row(order, position), at.step, 0, table)
     return total, gain

@@ -21,6 +21,7 @@ class Iterate(NamedTuple):
     floor: float = 0.0  # a value that the solver has shown to be at most the optimum
     can_polish: bool = False  # a cheap next step would bring the point closer to rounding level
     separated: bool = False  # the objective has settled, yet the coefficients keep growing
+    witness: Callable[[], Point] | None = None  # a better source of a bound than the point
     solver: str = ""  # set by `auto`
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastlr.jit import Array, inline, prefetch
-from fastlr.matrix.layouts import Layout, prefetch_row, prefetch_span
+from fastlr.matrix.layouts import Layout, prefetch_span
+from fastlr.matrix.rows import prefetch_row
 
 CACHE_LINE = 8  # float64 values
 
@@ -20,9 +21,15 @@ def records(count: int, fields: int) -> Array:
 def next_row(X: Layout, order: Array, position: int, rows: Array) -> np.uint64:
     """Return the row at this position, and start loading the coming ones and their records."""
     last = len(order) - 1
-    later, soon = order[min(position + 12, last)], order[min(position + 4, last)]
+    later, soon = order[min(position + 16, last)], order[min(position + 8, last)]
     prefetch_span(X, later)
     prefetch_row(X, soon)
     for field in range(0, rows.shape[1], CACHE_LINE):
         prefetch(rows, soon * rows.shape[1] + field)
     return np.uint64(order[position])
+
+
+@inline
+def coming_row(order: Array, position: int) -> np.uint64:
+    """Return the row for `walk` to load while it works on the one at this position."""
+    return np.uint64(order[min(position + 2, len(order) - 1)])

@@ -10,13 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import Layout, dot_row, entry, span
+from fastlr.matrix.layouts import Layout, entry, span
 from fastlr.matrix.products import column_moments, row_norms
+from fastlr.matrix.rows import dot_row, walk
 from fastlr.model.losses import Loss, evaluate, width
 from fastlr.model.objective import Point
 from fastlr.model.penalty import shrink
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.row_order import next_row, records
+from fastlr.solvers.row_order import coming_row, next_row, records
 from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap
 import os
@@ -58,7 +59,7 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     rows = records(len(y), n_scores + 3)
     rows[:, n_scores : n_scores + 3].T[:] = y, weights, 1 / np.maximum(visits, 1)
     if start.table[:-1].any():
-        rows[:, :n_scores] = np.concatenate(start.scored.peek(lambda part: [part.slopes]))
+        rows[:, :n_scores] = start.per_row("slopes")
         features[:, n_scores : 2 * n_scores] = start.loss_gradient
 
     shuffler, generator = Shuffler(settings.seed), np.random.default_rng(settings.seed)
@@ -109,7 +110,8 @@ def _add_weights(X: Layout, weights: Array, totals: Array) -> None:
 
 
 @inline
-def _step(features: Array, j: np.uint64, x: float, changes: Array, share: float, n: int) -> None:
+def _step(j: np.uint64, x: float, loss: Loss, features: Array, changes: Array, share: float) -> None:
+    n = width(loss)
     fresh, average = features[j, 2 * n + FRESH_STEP] * share, features[j, 2 * n + AVERAGE_STEP]
     above, below = features[j, 2 * n + THRESHOLD], features[j, 2 * n + THRESHOLD_NEGATIVE]
     decay = features[j, 2 * n + DECAY]
@@ -144,9 +146,6 @@ def _epoch(
         total += share * evaluate(loss, y, weight, scores, changes, unused, 0)
         for c in range(n):
             changes[0, c], rows[i, c] = changes[0, c] - rows[i, c], changes[0, c]
-        start, stop = span(X, i)
-        for k in range(start, stop):
-            j, x = entry(X, i, k)
-            _step(features, j, x, changes, share, n)
-        _step(features, ones, 1.0, changes, share, n)
+        walk(X, i, coming_row(order, position), _step, (loss, features, changes, share))
+        _step(ones, 1.0, loss, features, changes, share)
     return total

@@ -5,7 +5,8 @@ from itertools import islice
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import Layout, entry, prefetch_row, row_lengths, span
+from fastlr.matrix.layouts import Layout, entry, row_lengths, span
+from fastlr.matrix.rows import prefetch_row
 from fastlr.model.curvature import TINY, row_diagonals
 from fastlr.model.objective import Point
 from fastlr.solvers.cd.model import Coordinates, Model, update
@@ -28,7 +29,7 @@ class ColumnModel(Model):
         self._packed = packed
         self._slots = slots[self.features]
         self._lengths = row_lengths(packed)[self._slots].astype(np.int64) + 8
-        curvatures = np.concatenate(point.scored.peek(lambda rows: [rows.curvatures]))
+        curvatures = point.per_row("curvatures")
         self._curvatures = np.ascontiguousarray(curvatures.T)
         self._shares = self._curvatures
         if len(self._curvatures) > 1:

@@ -1,0 +1,97 @@
+"""The inner loops over one row of any layout, for use inside kernels."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlr.jit import Array, add_four, inline
+from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
+
+LINE = np.uint64(8)  # entries whose float64 values fill a cache line
+
+
+@inline
+def walk(X: Layout, i: Any, coming: Any, visit: Any, args: tuple[Any, ...]) -> None:
+    """Call the inline function `visit(column, value, *args)` on each entry of row i.
+
+    Row `coming` is loaded meanwhile, a line for every line of work. Asking for a long row all at
+    once stalls the processor; spread out like this, the wait for memory disappears.
+    """
+    start, stop = span(X, i)
+    ahead, end = span(X, coming)
+    while start + LINE <= stop and not is_dense(X):  # a dense row vectorises as a plain loop
+        if ahead < end:
+            prefetch_entry(X, coming, ahead)
+            ahead += LINE
+        for k in range(start, start + LINE):
+            j, x = entry(X, i, k)
+            visit(j, x, *args)
+        start += LINE
+    for k in range(start, stop):
+        j, x = entry(X, i, k)
+        visit(j, x, *args)
+    for k in range(ahead, min(end, ahead + np.uint64(512)), LINE):
+        prefetch_entry(X, coming, k)
+
+
+@inline
+def following(i: int, n_rows: int) -> np.uint64:
+    """Return the coming row of a pass in order."""
+    return np.uint64(min(i + 3, n_rows - 1))
+
+
+@inline
+def prefetch_row(X: Layout, i: Any) -> None:
+    """Start to load the head of a row, which is all of a short one."""
+    start, stop = span(X, i)
+    prefetch_entry(X, i, start)
+    prefetch_entry(X, i, min(start + LINE, stop))
+    prefetch_entry(X, i, min(start + LINE + LINE, stop))
+
+
+@inline
+def dot_row(X: Layout, i: Any, table: Array, out: Array, at: int) -> None:
+    """Add `X[i] @ table` to `out[at]`. Columns of `table` beyond those of `out` are ignored."""
+    start, stop = span(X, i)
+    if out.shape[1] == 1:  # apart, so that the sum stays in a register
+        total = 0.0
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            total += x * table[j, 0]
+        out[at, 0] += total
+        return
+    for k in range(start, stop):
+        j, x = entry(X, i, k)
+        add_scaled(out, at, x, table, j, out.shape[1])
+
+
+@inline
+def add_row(X: Layout, i: Any, coming: Any, factors: Array, at: int, table: Array) -> None:
+    """Add `outer(X[i], factors[at])` to `table`."""
+    if table.shape[1] == 1:
+        walk(X, i, coming, _add_one, (factors[at, 0], table))
+    else:
+        walk(X, i, coming, _add_many, (factors, at, table))
+
+
+@inline
+def add_scaled(target: Array, at: Any, factor: float, source: Array, row: Any, n: int) -> None:
+    """Do `target[at, :n] += factor * source[row, :n]`."""
+    into, origin = np.int64(at) * target.shape[1], np.int64(row) * source.shape[1]
+    c = 0
+    while c + 4 <= n:
+        add_four(target, into + c, factor, source, origin + c)
+        c += 4
+    for rest in range(3):
+        if c + rest < n:
+            target[at, np.uint64(c + rest)] += factor * source[row, np.uint64(c + rest)]
+
+
+@inline
+def _add_one(j: Any, x: float, factor: float, table: Array) -> None:
+    table[j, 0] += x * factor
+
+
+@inline
+def _add_many(j: Any, x: float, factors: Array, at: int, table: Array) -> None:
+    add_scaled(table, j, x, factors, at, table.shape[1])
