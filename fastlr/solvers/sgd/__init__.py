@@ -1,5 +1,5 @@
-"""Stochastic gradient descent."""
+"""Stochastic gradient descent, in O(non-zeros) an epoch."""
 
-from fastlr.solvers.cd.outer import cd as sgd
+from fastlr.solvers.sgd.solver import sgd
 
 __all__ = ["sgd"]

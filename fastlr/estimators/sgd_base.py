@@ -1,0 +1,204 @@
+"""What the SGD estimators share: their parameters, `fit`, `partial_fit` and the state between."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.exceptions import ConvergenceWarning
+
+from fastlr.estimators.base import LinearModel, describe_features
+from fastlr.estimators.sgd_parameters import SGDParameters
+from fastlr.gate.matrix import read_matrix
+from fastlr.gate.prepared import Prepared
+from fastlr.gate.values import (
+    as_floats,
+    check_finite,
+    read_flag,
+    read_integer,
+    read_offset,
+    read_seed,
+)
+from fastlr.jit import Array
+from fastlr.lazy import lazy
+from fastlr.matrix.layouts import Layout
+from fastlr.matrix.products import multiply
+from fastlr.model.hinge import AnyLoss
+from fastlr.model.problem import Samples
+from fastlr.solvers.sgd.state import State
+from fastlr.streams import TRUSTED_ROWS, Stopping, first_state, learn_batch, learn_epochs
+
+
+class SGDModel(SGDParameters, LinearModel):
+    _state: State
+
+    @lazy
+    def coef_(self) -> Array:
+        """Read off the state on demand, so that a batch need not pay for the model's width."""
+        if not hasattr(self, "_state"):
+            raise AttributeError("coef_ exists once the model is fitted.")
+        return self._as_coef(self._state.table())
+
+    def _as_coef(self, table: Array) -> Array:
+        return table[:-1].T
+
+    def _held_out_rows(self, y: Array, fraction: float, seed: int) -> Array:
+        raise NotImplementedError
+
+    def _held_out_score(self, y: Array, scores: Array, weights: Array) -> float:
+        raise NotImplementedError
+
+    def _read_rows(self, X: Any, continuing: bool = False) -> tuple[Layout, dict[str, Any]]:
+        """Return X by rows, and the attributes that describe its features."""
+        if isinstance(X, Prepared):
+            raise TypeError("The SGD estimators take X itself, not the result of prepare(X).")
+        if not (continuing and self._is_fitted()):
+            layout = read_matrix(X)
+            return layout, describe_features(X, layout.n_columns)
+        self._check_names(X)
+        layout = read_matrix(X)
+        self._check_width(layout.n_columns)
+        if hasattr(self, "n_features_in_"):
+            names = "n_features_in_", "feature_names_in_"
+            return layout, {name: vars(self)[name] for name in names if name in vars(self)}
+        return layout, describe_features(X, layout.n_columns)
+
+    def _fit(self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any) -> Self:
+        shape = loss.width(), samples.X.n_columns
+        method, stopping = self._read_method(loss, shape[1]), self._read_stopping()
+        method.strengths(np.arange(shape[1]))  # checks all of penalty_factor
+        fraction, seed = self._read_validation_fraction(), read_seed(self.random_state)
+        if fraction:
+            samples, stopping = self._hold_out(samples, stopping, fraction, seed)
+        warm = read_flag(self.warm_start, "warm_start") and self._is_fitted()
+        if warm and self._coef_table().shape == shape:
+            inits = self._current_unless(*inits)
+        start, n_rows = _read_start(*inits, shape), len(samples.y)
+        state = first_state(samples, method, *self._read_structure(), start, n_rows)
+        verbose = read_integer(self.verbose, "verbose", 0)
+        n_iter, converged = learn_epochs(
+            state, samples, method, self._shuffling(seed), stopping, verbose
+        )
+        if stopping.tol is not None and not converged:
+            warnings.warn(
+                f"Maximum number of iterations reached: the stop rule was not met in {n_iter} "
+                "epochs. Raise max_iter or tol, or set tol=None to run a fixed number of epochs.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        coef = self._as_coef(state.table())
+        return self._adopt(state, n_iter, converged, 1.0 + n_iter * n_rows, coef_=coef, **known)
+
+    def _partial_fit(
+        self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any
+    ) -> Self:
+        shape = loss.width(), samples.X.n_columns
+        method, structure = self._read_method(loss, shape[1]), self._read_structure()
+        self._read_stopping()
+        if self._read_validation_fraction():
+            raise ValueError("early_stopping should be False with partial_fit.")
+        if inits[0] is None and inits[1] is None and self._can_resume(*structure):
+            state = self._state
+        else:
+            start = _read_start(
+                *(self._current_unless(*inits) if self._is_fitted() else inits), shape
+            )
+            state = first_state(samples, method, *structure, start, TRUSTED_ROWS)
+        t = getattr(self, "t_", 1.0) + len(samples.y)
+        seed = self._shuffling(read_seed(self.random_state))
+        learn_batch(state, samples, method, seed, lambda: self._adopt(state, 1, False, t, **known))
+        return self
+
+    def _adopt(self, state: State, n_iter: int, converged: bool, t: float, **known: Any) -> Self:
+        return self._commit(
+            _state=state,
+            intercept_=state.intercept.copy(),
+            n_iter_=n_iter,
+            converged_=converged,
+            solver_="sgd",
+            t_=t,
+            **known,
+        )
+
+    def _hold_out(
+        self, samples: Samples, stopping: Stopping, fraction: float, seed: int
+    ) -> tuple[Samples, Stopping]:
+        """Take the weight off some rows, and make their score the stop rule's measure."""
+        X, y, weights, offset = samples
+        weighted = np.flatnonzero(weights)
+        rows = weighted[self._held_out_rows(y[weighted], fraction, seed % 2**32)]
+        shift = offset[rows] if len(offset) else 0.0
+
+        def score(table: Array) -> float:
+            return self._held_out_score(y[rows], multiply(X, table)[rows] + shift, weights[rows])
+
+        training = weights.copy()
+        training[rows] = 0
+        return samples._replace(weights=training), stopping._replace(score=score)
+
+    def _is_fitted(self) -> bool:
+        return "coef_" in vars(self) or hasattr(self, "_state")
+
+    def _current_unless(self, coef: Any, intercept: Any) -> tuple[Any, Any]:
+        return (
+            self.coef_ if coef is None else coef,
+            getattr(self, "intercept_", None) if intercept is None else intercept,
+        )
+
+    def _can_resume(self, average: int, positive: bool) -> bool:
+        """Whether the state still stands for the model, which the user may have changed."""
+        if not (hasattr(self, "_state") and self._state.was_made_for(average, positive)):
+            return False
+        return np.array_equal(self.intercept_, self._state.intercept) and (
+            "coef_" not in vars(self)
+            or np.array_equal(_dense(self._coef_table()), self._state.table()[:-1].T)
+        )
+
+    def _coef_is_unread(self) -> bool:
+        return "coef_" not in vars(self) and hasattr(self, "_state")
+
+    def _check_width(self, n_features: int) -> None:
+        if not (self._coef_is_unread() and n_features == len(self._state.numbers)):
+            super()._check_width(n_features)
+
+    def _scores(self, X: Any, offset: Any = None) -> Array:
+        if not self._coef_is_unread():
+            return super()._scores(X, offset)
+        scores = self._state.scores(self._read_rows(X, continuing=True)[0])
+        scores += self.intercept_ - self._state.intercept
+        return scores if offset is None else scores + read_offset(offset, *scores.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        saved = {"_state": self._state.save()} if hasattr(self, "_state") else {}
+        return super().__getstate__() | saved
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_state" in state:
+            self._state = State.restore(state["_state"])
+
+
+def _dense(coef: Any) -> Any:
+    return coef.toarray() if sp.issparse(coef) else coef
+
+
+def _read_start(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:
+    """Return a table with a row per feature and then the intercept, if either is given."""
+    if coef is None and intercept is None:
+        return None
+    table = np.zeros((shape[1] + 1, shape[0]))
+    for name, given, part in (
+        ("coef_init", coef, table[:-1].T),
+        ("intercept_init", intercept, table[-1:]),
+    ):
+        if given is None:
+            continue
+        values = np.atleast_2d(as_floats(_dense(given), name))
+        if values.shape != part.shape:
+            raise ValueError(
+                f"Provided {name} does not match dataset: it has shape {np.shape(given)}, for "
+                f"{shape[0]} score(s) of {shape[1]} features."
+            )
+        check_finite(values, name)
+        part[:] = values
+    return table

@@ -1,0 +1,138 @@
+"""The parameters of the SGD estimators, and their checked forms."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlr.gate.values import (
+    SMALLEST,
+    as_floats,
+    read_choice,
+    read_flag,
+    read_integer,
+    read_nonnegative,
+    read_number,
+)
+from fastlr.jit import Array
+from fastlr.model.hinge import AnyLoss
+from fastlr.solvers.sgd.descent import Method
+from fastlr.solvers.sgd.rules import SCHEDULES, Schedule
+from fastlr.streams import Stopping
+
+
+class SGDParameters:
+    """The signature is the regressor's. The classifier adds to it."""
+
+    _default_power: float
+
+    def __init__(
+        self,
+        loss: str = "squared_error",
+        *,
+        penalty: str | None = "l2",
+        alpha: float = 0.0001,
+        l1_ratio: float | None = 0.15,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 0.001,
+        shuffle: bool = True,
+        verbose: int = 0,
+        epsilon: float = 0.1,
+        random_state: Any = None,
+        learning_rate: str = "auto",
+        eta0: float | None = None,
+        power_t: float | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 5,
+        warm_start: bool = False,
+        average: bool | int = False,
+        batch_size: int = 1,
+        standardize: bool = False,
+        penalty_factor: Any = None,
+        positive: bool = False,
+    ) -> None:
+        self.loss = loss
+        self.penalty = penalty
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.verbose = verbose
+        self.epsilon = epsilon
+        self.random_state = random_state
+        self.learning_rate = learning_rate
+        self.eta0 = eta0
+        self.power_t = power_t
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.warm_start = warm_start
+        self.average = average
+        self.batch_size = batch_size
+        self.standardize = standardize
+        self.penalty_factor = penalty_factor
+        self.positive = positive
+
+    def _read_method(self, loss: AnyLoss, n_features: int) -> Method:
+        read_number(self.epsilon, "epsilon")  # only for losses that fastlr lacks
+        alpha = read_number(self.alpha, "alpha")
+        l1, l2 = (alpha * share for share in self._read_penalty_shares())
+        factors = self.penalty_factor
+        factors = None if factors is None else as_floats(factors, "penalty_factor")
+        if factors is not None and factors.shape not in ((), (n_features,)):
+            raise ValueError(
+                f"penalty_factor has shape {factors.shape}, but X has {n_features} features."
+            )
+
+        def strengths(columns: Array) -> tuple[Array | float, Array | float]:
+            if factors is None or not len(columns):
+                return l1, l2
+            # Only the factors in use are checked, so that a batch does not pay for the width.
+            used = factors[columns] if factors.ndim else factors
+            checked = read_nonnegative(used, "penalty_factor", len(columns), "features")
+            return l1 * checked, l2 * checked
+
+        intercept = read_flag(self.fit_intercept, "fit_intercept")
+        standardize = read_flag(self.standardize, "standardize")
+        return Method(loss, strengths, intercept, standardize, self._read_schedule(alpha))
+
+    def _read_penalty_shares(self) -> tuple[float, float]:
+        penalty = read_choice(self.penalty, "penalty", ("l2", "l1", "elasticnet", None))
+        if self.l1_ratio is None and penalty == "elasticnet":
+            raise ValueError("l1_ratio must be set when penalty is 'elasticnet'.")
+        ratio = 0.0 if self.l1_ratio is None else read_number(self.l1_ratio, "l1_ratio", 0, 1)
+        return {"l2": (0, 1), "l1": (1, 0), "elasticnet": (ratio, 1 - ratio), None: (0, 0)}[penalty]
+
+    def _read_schedule(self, alpha: float) -> Schedule:
+        name = read_choice(self.learning_rate, "learning_rate", SCHEDULES)
+        eta0 = None if self.eta0 is None else read_number(self.eta0, "eta0", SMALLEST)
+        power = self._default_power if self.power_t is None else self.power_t
+        if name == "auto" and (eta0 is not None or self.power_t is not None):
+            name = "invscaling"  # the schedule that these two describe
+        if name == "optimal" and alpha == 0:
+            raise ValueError("alpha must be > 0 since learning_rate is 'optimal'.")
+        batch_size = min(read_integer(self.batch_size, "batch_size", 1), np.iinfo(np.int32).max)
+        return Schedule(name, eta0, read_number(power, "power_t"), alpha, batch_size)
+
+    def _read_structure(self) -> tuple[int, bool]:
+        """Return the row at which averaging starts, or 0; and `positive`."""
+        average = bool(self.average) if isinstance(self.average, np.bool_) else self.average
+        return read_integer(average, "average", 0), read_flag(self.positive, "positive")
+
+    def _read_stopping(self) -> Stopping:
+        return Stopping(
+            read_integer(self.max_iter, "max_iter", 1),
+            None if self.tol is None else read_number(self.tol, "tol"),
+            read_integer(self.n_iter_no_change, "n_iter_no_change", 1),
+        )
+
+    def _read_validation_fraction(self) -> float:
+        """Return the share of the rows to hold out, which is 0 without early stopping."""
+        fraction = read_number(self.validation_fraction, "validation_fraction", 1e-9, 1 - 1e-9)
+        return fraction * read_flag(self.early_stopping, "early_stopping")
+
+    def _shuffling(self, seed: int) -> int | None:
+        return seed if read_flag(self.shuffle, "shuffle") else None

@@ -1,0 +1,117 @@
+"""Rules for the step size.
+
+With `eta0=None`, steps are scale-aware: each feature gets its own, from its size and frequency,
+as if the columns had been centred and scaled. With a number they are the textbook's.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from fastlr.jit import Array, inline
+from fastlr.solvers.sgd.state import BASE, GRADIENTS, SCALE
+
+SCHEDULES = ("auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl")
+
+# Chosen on one-hot, text and dense data. Half or twice these does nearly as well.
+GAIN = 0.7
+PER_FEATURE_GAIN = 1.0
+SMOOTHING = 1.0  # FTRL's beta, which restrains a feature's first steps
+FIRST_REACH = 0.25  # the share of a typical row's error that a scheduled first step removes
+
+
+class Schedule(NamedTuple):
+    """What the caller asks for."""
+
+    name: str = "auto"
+    eta0: float | None = None
+    power: float = 0.5  # of "invscaling"
+    alpha: float = 0.0  # of "optimal"
+    batch_size: int = 1
+
+    @property
+    def scale_aware(self) -> bool:
+        return self.eta0 is None and self.name != "optimal"
+
+    @property
+    def by_feature(self) -> bool:
+        return self.name in ("adagrad", "ftrl")
+
+
+class Profile(NamedTuple):
+    """What the rows so far look like, once their columns are scaled."""
+
+    length: float  # the mean number of non-zeros in a row
+    spread: float  # the sum of the square roots of the features' frequencies
+    overlap: float  # the sum of their powers of 3/2
+    slope: float  # the size of a typical slope of the loss
+    curvature: float  # the loss's largest
+    largest_l2: float
+
+
+class Rule(NamedTuple):
+    """The kernel's view: a feature's inverse step is its SCALE times the level, which is
+
+    `floor + gain * (origin + progress) ** power`, and progress is the number of steps so far.
+    """
+
+    gain: float
+    power: float = 0.0
+    origin: float = 1.0
+    floor: float = 0.0
+    batch_size: int = 1
+    by_energy: bool = False  # progress is the sum of the squared slopes instead
+    by_feature: bool = False  # `feature_level` takes the place of SCALE
+    keeps_l2: bool = False  # the L2 penalty so far adds to the inverse step
+    by_mean: bool = False  # a mini-batch takes one step along its mean gradient, not its sum
+    explicit_l2: bool = False  # L2 is a gradient step, not a proximal one
+    damped: bool = False
+    least_bend: float = 0.0  # in damping, the curvature is at least this times the slope
+    smoothing: float = 0.0
+
+
+def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
+    name, eta0, power, alpha, batch_size = schedule
+    root = math.sqrt(profile.length)
+    rule = Rule(1.0, batch_size=batch_size)
+    if schedule.by_feature:
+        rule = rule._replace(by_feature=True, keeps_l2=name == "ftrl")
+        if eta0 is None:
+            gain = PER_FEATURE_GAIN * root / profile.slope
+            return rule._replace(gain=gain, smoothing=SMOOTHING * profile.slope)
+        return rule._replace(gain=1 / eta0, smoothing=SMOOTHING if name == "ftrl" else 1e-10)
+
+    power = power if name == "invscaling" else 0.0
+    if schedule.scale_aware:
+        # The rows of a mini-batch can overshoot together, along the features that they share.
+        floor = (batch_size - 1) * profile.curvature * profile.overlap / 2
+        rule = rule._replace(floor=floor, damped=True, least_bend=0.0 if quadratic else 0.5)
+        if name != "auto":
+            return rule._replace(gain=profile.curvature * profile.spread / FIRST_REACH, power=power)
+        gain, origin = GAIN * root / profile.slope, profile.slope**2
+        return rule._replace(gain=gain, power=0.5, origin=origin, by_energy=True, keeps_l2=True)
+
+    if name == "optimal" or eta0 is None:  # Bottou's first step, as in scikit-learn
+        rule = rule._replace(gain=alpha, power=1.0, origin=alpha**-0.75)
+    else:
+        rule = rule._replace(gain=1 / eta0, power=power)
+    stable = 2 * profile.largest_l2 < rule.gain * rule.origin**rule.power
+    return rule._replace(by_mean=True, explicit_l2=stable)
+
+
+@inline
+def level_at(
+    rule: Rule, clock: float, energy: float, count: int, warmth: float
+) -> tuple[float, float]:
+    """Return the factors of SCALE and of L2 in the stiffness for a step on `count` rows."""
+    progress = rule.origin + (energy if rule.by_energy else clock / rule.batch_size)
+    if rule.power == 0.5:
+        progress = math.sqrt(progress)
+    elif rule.power != 1:
+        progress = progress**rule.power if rule.power else 1.0
+    level = rule.floor + progress * rule.gain * (count if rule.by_mean else 1) / warmth
+    return level, 0.0 if rule.keeps_l2 else -clock - (count if rule.explicit_l2 else 0)
+
+
+@inline
+def feature_level(live: Array, stats: Array, r: Any) -> float:
+    return live[r, SCALE] * (stats[r, BASE] + math.sqrt(stats[r, GRADIENTS]))

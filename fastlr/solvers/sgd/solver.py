@@ -1,0 +1,34 @@
+"""SGD as one of `solve`'s solvers."""
+
+from collections.abc import Iterator
+
+from fastlr.model.objective import Point
+from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.solvers.sgd.census import Census
+from fastlr.solvers.sgd.descent import Descent, Method
+from fastlr.solvers.sgd.state import State
+from fastlr.solvers.shuffle import Shuffler
+
+SETBACK = 0.7  # what is left of the step after an epoch that fails to lower the objective
+
+
+def sgd(start: Point, settings: Settings) -> Iterator[Iterate]:
+    problem = start.problem
+    samples, (l1, l1_negative, l2) = problem.samples, problem.penalty
+    mass = samples.weights.sum()
+    method = Method(problem.loss, lambda at: (l1[at] / mass, l2[at] / mass), problem.intercept)
+    state = State.empty(samples.X.n_columns, problem.shape[1], 0, (l1_negative > l1).any())
+    state.start_from(start.table, problem.n_rows if start.table[:-1].any() else 0)
+    descent = Descent(state, Census(state, samples.X), samples, method)
+    descent.clear_absent_features()
+
+    shuffler, warmth, best = Shuffler(settings.seed), 1.0, start
+    while True:
+        descent.epoch(shuffler, (warmth, warmth))
+        point = Point(problem, state.table())
+        change = abs(point.value - best.value) / max(best.value, 1e-300)
+        if point.value < best.value:
+            best = point
+        else:
+            warmth = max(warmth * SETBACK, 1e-6)
+        yield Iterate(best, change)
