@@ -58,7 +58,8 @@ def fit_skglm(case, X, y, tol):
     from skglm import ElasticNet, SparseLogisticRegression
 
     kind = ElasticNet if case.loss == "squared" else SparseLogisticRegression
-    return solution(kind(tol=tol, max_iter=1_000, **mean_form(case, y)).fit(by_columns(X), y))
+    model = kind(tol=tol / len(y), max_iter=1_000, **mean_form(case, y))  # its tol is absolute
+    return solution(model.fit(by_columns(X), y))
 
 
 def fit_celer(case, X, y, tol):

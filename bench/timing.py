@@ -39,7 +39,7 @@ def stopwatch(function, *args):
 
 def rounds_for(seconds):
     """Return how many runs to take the best of. The rule is the same for every contender."""
-    return math.ceil(max(min(5, 1.5 / seconds), min(500, 0.05 / seconds)))
+    return math.ceil(max(min(5, 1 / seconds), min(500, 0.05 / seconds)))
 
 
 def best_time(function, *args):
@@ -98,7 +98,8 @@ class Worker:
         """
         if self._pool is None:
             self._pool = multiprocessing.get_context("spawn").Pool(1)
-            rehearsal = contender, judge.case, X[:500], y[:500], 0.1  # imports and compiles
+            # Imports and compiles. The weaker L1 leaves some work to do on so few rows.
+            rehearsal = contender, judge.case._replace(l1=judge.case.l1 / 10), X[:500], y[:500], 0.1
             self._pool.apply_async(stopwatch, rehearsal).get(300)
         job = self._pool.apply_async(
             _limited_stopwatch, (threads, contender, judge.case, X, y, tol)
@@ -122,6 +123,6 @@ class Worker:
             seconds, error = attempt(timing.tol, threads=None)
             if error <= ACCURACY and seconds < timing.seconds:
                 timing = timing._replace(seconds=seconds)
-            elif seconds > 2 * timing.seconds:
+            elif seconds > 0.1:  # long enough that starting the threads is not what slowed it
                 break
         return timing
