@@ -69,7 +69,7 @@ class LinearModel(BaseEstimator):
         self._check_names(X)
         X = read_operand(X)
         self._check_width(X.shape[1])
-        scores = linear_scores(X, coef, self.intercept_)
+        scores = linear_scores(X, coef, self.intercept_, getattr(self, "n_jobs", None))
         if offset is not None:
             scores += read_offset(offset, *scores.shape)
         return scores
@@ -100,7 +100,7 @@ class LinearModel(BaseEstimator):
                 f"This {type(self).__name__} was saved by a newer fastlr, in format {found}. "
                 f"This version reads formats up to {PICKLE_FORMAT}: upgrade it to load the model."
             )
-        vars(self).update(state)
+        self.__dict__ = vars(self) | state
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
@@ -109,6 +109,12 @@ class LinearRegressor(RegressorMixin, LinearModel):
         scores = self._scores(X, offset)
         single = scores.shape[1] == 1 if sp.issparse(self.coef_) else np.ndim(self.coef_) == 1
         return scores[:, 0] if single else scores
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again: a vector, for one target."""
+        if sp.issparse(coef := self._coef_table()) and coef.shape[0] == 1:
+            self.coef_ = coef.toarray()[0]
+        return super().densify()
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):

@@ -46,6 +46,8 @@ def require_target(y: Any) -> None:
 def encode(y: Any, n_rows: int) -> tuple[Array, Array]:
     """Return the sorted classes of `y`, and each row's place among them."""
     require_target(y)
+    if isinstance(y, list | tuple) and len(set(map(type, y))) > 1:
+        y = np.array(y, object)  # or NumPy would turn a NaN among strings into "nan"
     y = y.toarray() if sp.issparse(y) and y.shape in ((n_rows,), (n_rows, 1)) else np.asarray(y)
     if y.shape == (n_rows, 1):
         message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
@@ -89,6 +91,8 @@ def _checked(classes: Array) -> Array:
         if not all(isinstance(c, numbers.Real | np.bool_) for c in classes):
             raise ValueError("Unknown label type: y must hold strings or integers, none missing.")
         classes = np.array(classes.tolist())
+    if classes.dtype.kind in "mM" and np.isnat(classes).any():
+        raise ValueError("y has missing labels (NaT).")
     if classes.dtype.kind == "f":
         check_finite(classes, "y")
         if (classes != np.floor(classes)).any():
@@ -134,7 +138,7 @@ def read_indicator(y: Any, n_rows: int) -> Any:
     try:
         table = sp.csc_array(to_scipy(read_matrix(y)))
     except ValueError as error:
-        raise ValueError(f"y is not a multi-label indicator matrix. Read as X: {error}") from None
+        raise ValueError(str(error).replace("X", "A multi-label y", 1)) from None
     if table.shape[0] != n_rows:
         raise ValueError(f"y has shape {table.shape}, but X has {n_rows} rows.")
     if ((table.data != 0) & (table.data != 1)).any():

@@ -11,8 +11,8 @@ from fastlr.estimators.labels import require_target
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
 from fastlr.gate.values import as_floats, read_flag, read_nonnegative, read_number, read_weights
 from fastlr.jit import Array
-from fastlr.multiclass import solve_columns
 from fastlr.results import Fit
+from fastlr.targets import solve_targets
 
 
 def read_targets(y: Any, n_rows: int) -> Array:
@@ -42,12 +42,12 @@ class LeastSquares(LinearRegressor):
         count = table.shape[1]
         weights = read_weights(sample_weight, len(table))
         l1, l2 = (np.broadcast_to(s, count) for s in self._strengths(count, weights.sum()))
-        fits = solve_columns(
+        fits = solve_targets(
             A,
-            count,
-            lambda k: {"y": table[:, k], "l1": l1[k], "l2": l2[k]},
+            table,
+            l1,
+            l2,
             offset,
-            loss="squared",
             sample_weight=None if sample_weight is None else weights,
             starts=warm_starts(self, count, (count, A.shape[1])),
             **options,
@@ -268,6 +268,7 @@ class ElasticNet(LeastSquares):
         y: Any,
         sample_weight: Any = None,
         offset: Any = None,
+        *,
         check_input: bool = True,
     ) -> Self:
         """Fit to `y`, a vector or a table of targets. The input is checked in any case."""

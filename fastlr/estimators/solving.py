@@ -62,11 +62,10 @@ def warm_starts(estimator: Any, n_fits: int, shape: tuple[int, int]) -> list[Any
 
 def fitted_attributes(fits: list[Fit]) -> dict[str, Any]:
     """Return the attributes of a model made of these fits, with a row of `coef_` for each score."""
-    rows = [np.atleast_2d(fit.coef) for fit in fits]
-    # In Fortran order a feature's coefficients lie together, as prediction reads them.
-    coef = np.empty((len(rows) * len(rows[0]), rows[0].shape[1]), order="F")
+    coef = np.atleast_2d(fits[0].coef) if len(fits) == 1 else [fit.coef for fit in fits]
     return {
-        "coef_": np.concatenate(rows, out=coef),
+        # In Fortran order a feature's coefficients lie together, as prediction reads them.
+        "coef_": np.asfortranarray(coef),
         "intercept_": np.array([fit.intercept for fit in fits]).ravel(),
         "converged_": all(fit.converged for fit in fits),
         "error_": max(fit.error for fit in fits),
