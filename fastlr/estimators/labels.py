@@ -46,6 +46,11 @@ def require_target(y: Any) -> None:
 def encode(y: Any, n_rows: int) -> tuple[Array, Array]:
     """Return the sorted classes of `y`, and each row's place among them."""
     require_target(y)
+    if hasattr(y, "factorize") and y.shape == (n_rows,) and y.dtype.kind == "O":
+        # pandas numbers its own strings and categories much faster than NumPy could.
+        places, found = y.factorize(use_na_sentinel=False)
+        classes, codes = encode(np.asarray(found), len(found))
+        return classes, codes[places]
     if isinstance(y, list | tuple) and len(set(map(type, y))) > 1:
         y = np.array(y, object)  # or NumPy would turn a NaN among strings into "nan"
     y = y.toarray() if sp.issparse(y) and y.shape in ((n_rows,), (n_rows, 1)) else np.asarray(y)

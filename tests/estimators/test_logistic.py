@@ -136,6 +136,8 @@ def test_labels_of_any_kind(names, container):
         (["a", "b", np.nan, "a"], "missing"),
         (["a", None, None, "a"], "missing"),
         (pd.array(["a", "b", None, "a"]), "missing"),
+        (pd.Series(["a", "b", None, "a"]), "missing"),
+        (pd.Series([1, 2, None, 1], dtype="category"), "NaN"),
         (pl.Series(["a", "b", None, "a"]), "missing"),
         (np.ma.masked_equal([0, 1, 2, 1], 2), "masked"),
         ([0.5, 1, 0.5, 1], "continuous"),
