@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import validate_data
 
+from fastlr.estimators.names import check_names, column_names
 from fastlr.gate.values import read_offset
 from fastlr.jit import Array
 from fastlr.scores import linear_scores, probabilities, read_operand, votes
@@ -20,10 +20,8 @@ PICKLE_FORMAT = 1  # raise it when older code would misread the attributes
 
 def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     """Return `n_features_in_`, and `feature_names_in_` if X names its columns."""
-    blank = BaseEstimator()
-    if hasattr(X, "columns"):
-        validate_data(blank, X, skip_check_array=True)
-    return vars(blank) | {"n_features_in_": n_features}
+    names = column_names(X)
+    return {"n_features_in_": n_features} | ({} if names is None else {"feature_names_in_": names})
 
 
 class LinearModel(BaseEstimator):
@@ -53,8 +51,7 @@ class LinearModel(BaseEstimator):
         return coef if coef.ndim == 2 else coef.reshape(1, -1)
 
     def _check_names(self, X: Any) -> None:
-        if hasattr(X, "columns") or hasattr(self, "feature_names_in_"):
-            validate_data(self, X, skip_check_array=True, reset=False)
+        check_names(column_names(X), vars(self).get("feature_names_in_"), type(self).__name__)
 
     def _check_width(self, n_features: int) -> None:
         if n_features != (expected := self._coef_table().shape[1]):

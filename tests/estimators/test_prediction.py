@@ -145,3 +145,8 @@ def test_frames_are_matched_by_name(library):
         model.predict(frame[["x", "n", "flag"]])
     with pytest.warns(UserWarning, match="valid feature names"):
         model.predict(plain)
+
+
+def test_names_of_mixed_types_are_refused():
+    with pytest.raises(TypeError, match="string names"):
+        LogisticRegression().fit(pd.DataFrame(DENSE[:, :2], columns=["a", 1]), np.arange(40) % 2)
