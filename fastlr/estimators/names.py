@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.gate.prepared import Prepared
 from fastlr.jit import Array
 
 MAX_LISTED = 5
@@ -15,7 +16,7 @@ MAX_LISTED = 5
 
 def column_names(X: Any) -> Array | None:
     """Return the names, if X is a frame and they are all strings."""
-    if not hasattr(X, "columns"):
+    if not hasattr(X, "columns") or isinstance(X, Prepared):
         return None
     is_arrow = hasattr(type(X), "column_names")  # whose `columns` are the data
     names = np.array(X.column_names if is_arrow else X.columns, object)

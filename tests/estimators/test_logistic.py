@@ -11,7 +11,7 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 
-from fastlr import LogisticRegression
+from fastlr import LogisticRegression, prepare
 from tests.reference import Reference, make_data
 
 X, Y = make_data()
@@ -248,3 +248,7 @@ def test_failed_fit_changes_nothing_and_a_refit_forgets_names():
         model.fit(X4[:, :3], Y4, offset=[1.0])
     assert pickle.dumps(model) == before
     assert not hasattr(model.fit(X, Y), "feature_names_in_")
+
+
+def test_fit_takes_a_prepared_matrix():
+    assert_same_model(LogisticRegression().fit(prepare(X), Y), LogisticRegression().fit(X, Y))
