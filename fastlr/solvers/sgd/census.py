@@ -1,13 +1,13 @@
 """The pass that precedes learning from a batch: which features it holds, and their sizes."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import Array, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, n_entries, span
 from fastlr.solvers.sgd.state import (
-    BATCH,
     ENTRY_MASS,
     MASS,
     N_BATCHES,
@@ -21,6 +21,21 @@ from fastlr.solvers.sgd.state import (
     State,
 )
 
+# The fields of a survey's moments, over all rows so far. SHARE of those rows hold the feature.
+SHARE, MEAN, VARIANCE = range(3)
+
+
+class Survey(NamedTuple):
+    """The features of a batch. The first stands for the intercept, with the target's moments."""
+
+    held: Array  # record numbers
+    moments: Array
+    n_entries: int  # that are not zero
+    spread: float  # the sum of the square roots of the shares
+    overlap: float  # the sum of their powers of 3/2
+    n_off_centre: int  # features whose mean outweighs their spread
+    farthest: float  # their largest squared mean over variance
+
 
 class Census:
     """Adds a batch to a state's statistics, and keeps what is needed to take the batch back."""
@@ -29,24 +44,26 @@ class Census:
         state.reserve(n_entries(X))
         self._state, self._X = state, X
         self._totals, self._intercept = state.totals.copy(), state.intercept
-        size = min(n_entries(X) + 1, len(state.records.columns))
-        self._held = np.empty(size, np.uint32)
-        self._saved = Records(
-            np.empty(min(size, len(state)), np.uint32),
-            *(np.empty((min(size, len(state)), table.shape[1])) for table in state.records[1:]),
-        )
-        self._counts = np.zeros(2, np.int64)  # of `_held` and of `_saved`
+        self._size = min(n_entries(X) + 1, len(state.records.columns))
+        room = min(self._size, len(state))
+        copies = (np.empty((room, *table.shape[1:]), table.dtype) for table in state.records)
+        self._saved, self._n_saved = Records(*copies), np.zeros(1, np.int64)
 
-    def take(self, targets: Array, weights: Array) -> Array:
-        """Return the numbers of the records that the batch holds, the intercept's first."""
+    def take(self, targets: Array, weights: Array) -> Survey:
         state = self._state
-        tables = state.numbers, state.records, state.totals, self._held, self._saved, self._counts
-        _take(self._X, targets, weights, *tables)
-        return self._held[: self._counts[0]]
+        held, tallies = np.empty(self._size, np.uint32), np.empty((self._size, SQUARES + 1))
+        size, *counts = _count(self._X, targets, weights, state.slots, held, tallies)
+        held, tallies = held[:size], tallies[:size]
+        kept = state.numbers, state.records, state.totals, self._saved, self._n_saved
+        summary = _merge(held, tallies, *kept)
+        state.totals[N_ROWS] += counts[0]
+        state.totals[ENTRY_MASS] += counts[1]
+        state.totals[N_BATCHES] += 1
+        return Survey(held, tallies, counts[2], *summary)
 
     def undo(self) -> None:
         """Put the state back as it was, whatever has since been learnt from the batch."""
-        state, n_saved = self._state, self._counts[1]
+        state, n_saved = self._state, self._n_saved[0]
         new = slice(int(self._totals[N_RECORDS]), len(state))
         state.numbers[state.records.columns[new]] = 0
         for table, saved in zip(state.records[1:], self._saved[1:], strict=True):
@@ -56,11 +73,48 @@ class Census:
 
 
 @inline
-def _tally(stats: Array, r: Any, x: float, weight: float) -> None:
-    deviation = x - stats[r, PIVOT]
-    stats[r, MASS] += weight
-    stats[r, SUM] += weight * deviation
-    stats[r, SQUARES] += weight * deviation * deviation
+def _open(tallies: Array, slot: Any, x: float) -> None:
+    tallies[slot, MASS] = tallies[slot, SUM] = tallies[slot, SQUARES] = 0.0
+    tallies[slot, PIVOT] = x
+
+
+@inline
+def _tally(tallies: Array, slot: Any, x: float, weight: float) -> None:
+    deviation = x - tallies[slot, PIVOT]
+    tallies[slot, MASS] += weight
+    tallies[slot, SUM] += weight * deviation
+    tallies[slot, SQUARES] += weight * deviation * deviation
+
+
+@kernel
+def _count(
+    X: Layout, targets: Array, weights: Array, slots: Array, columns: Array, tallies: Array
+) -> tuple[int, int, float, int]:
+    """List and tally the batch's columns. Return how many, its rows, and its entries' two sums."""
+    size, n_rows, entry_mass, n_stored = 1, 0, 0.0, 0
+    for i in range(len(weights)):
+        weight, length = weights[i], 0
+        if weight == 0:
+            continue
+        if n_rows == 0:
+            _open(tallies, 0, targets[i])
+        _tally(tallies, 0, targets[i], weight)
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            if x != 0:
+                if slots[j] == 0:
+                    slots[j], columns[size] = size, j
+                    _open(tallies, size, x)
+                    size += 1
+                _tally(tallies, slots[j], x, weight)
+                length += 1
+        n_rows += 1
+        entry_mass += weight * length
+        n_stored += length
+    for slot in range(1, size):
+        slots[columns[slot]] = 0
+    return size, n_rows, entry_mass, n_stored
 
 
 @inline
@@ -70,57 +124,64 @@ def _copy_row(source: Array, r: Any, target: Array, at: int) -> None:
 
 
 @inline
-def _save(records: Records, r: Any, saved: Records, at: int) -> None:
-    saved.columns[at] = r
-    _copy_row(records.live, r, saved.live, at)
-    _copy_row(records.stats, r, saved.stats, at)
-    _copy_row(records.sums, r, saved.sums, at)
+def _add_tally(stats: Array, r: Any, tallies: Array, slot: int) -> None:
+    if stats[r, MASS] == 0:
+        stats[r, PIVOT] = tallies[slot, PIVOT]
+    mass, shift = tallies[slot, MASS], tallies[slot, PIVOT] - stats[r, PIVOT]
+    stats[r, SQUARES] += tallies[slot, SQUARES] + shift * (2 * tallies[slot, SUM] + mass * shift)
+    stats[r, SUM] += tallies[slot, SUM] + mass * shift
+    stats[r, MASS] += mass
+
+
+@inline
+def _moments(stats: Array, r: Any) -> tuple[float, float, float]:
+    share, per_mass = stats[r, MASS] / stats[0, MASS], 1 / stats[r, MASS]
+    mean = stats[r, SUM] * per_mass
+    variance = max(stats[r, SQUARES] * per_mass - mean * mean, 0.0)
+    mean += stats[r, PIVOT]
+    return share, share * mean, share * (variance + (1 - share) * mean * mean)
 
 
 @kernel
-def _take(
-    X: Layout,
-    targets: Array,
-    weights: Array,
+def _merge(
+    held: Array,
+    tallies: Array,
     numbers: Array,
     records: Records,
     totals: Array,
-    held: Array,
     saved: Records,
-    counts: Array,
-) -> None:
-    stats, batch, n_records = records.stats, totals[N_BATCHES] + 1, np.uint32(totals[N_RECORDS])
-    _save(records, np.uint32(0), saved, 0)
-    held[0], n_held, n_saved = 0, 1, 1
-    for i in range(len(weights)):
-        weight = weights[i]
-        if weight == 0:
-            continue
-        if stats[0, MASS] == 0:
-            stats[0, PIVOT] = targets[i]
-        _tally(stats, np.uint32(0), targets[i], weight)
-        start, stop = span(X, i)
-        length = 0
-        for k in range(start, stop):
-            j, x = entry(X, i, k)
-            if x == 0:
-                continue
-            r = numbers[j]
-            if stats[r, BATCH] != batch:  # also true of record 0, which stands for a new feature
-                if r:
-                    _save(records, r, saved, n_saved)
-                    n_saved += 1
-                else:
-                    r = numbers[j] = n_records
-                    n_records = np.uint32(n_records + 1)
-                    records.columns[r], records.live[r, STIFFNESS] = j, 1.0
-                if stats[r, MASS] == 0:
-                    stats[r, PIVOT] = x
-                stats[r, BATCH], held[n_held] = batch, r
-                n_held += 1
-            _tally(stats, r, x, weight)
-            length += 1
-        totals[N_ROWS] += 1
-        totals[ENTRY_MASS] += weight * length
-    totals[N_BATCHES], totals[N_RECORDS] = batch, n_records
-    counts[0], counts[1] = n_held, n_saved
+    n_saved: Array,
+) -> tuple[float, float, int, float]:
+    """Add the tallies to the records. In place, columns become records and tallies moments."""
+    live, stats = records.live, records.stats
+    n_old = n_records = np.uint32(totals[N_RECORDS])
+    held[0] = 0
+    for slot in range(1, len(held)):
+        j = held[slot]
+        if numbers[j] == 0:
+            numbers[j], records.columns[n_records], live[n_records, STIFFNESS] = n_records, j, 1.0
+            n_records = np.uint32(n_records + 1)
+        held[slot] = numbers[j]
+    totals[N_RECORDS] = n_records
+
+    at, spread, overlap, n_off_centre, farthest = 0, 0.0, 0.0, 0, 0.0
+    for slot in range(len(held)):
+        r, coming = held[slot], np.int64(held[min(slot + 12, len(held) - 1)])
+        prefetch(live, coming * live.shape[1] + 3)
+        prefetch(stats, coming * stats.shape[1] + 3)
+        if r < n_old:
+            saved.columns[at] = r
+            _copy_row(live, r, saved.live, at)
+            _copy_row(stats, r, saved.stats, at)
+            _copy_row(records.sums, r, saved.sums, at)
+            at += 1
+        _add_tally(stats, r, tallies, slot)
+        share, mean, variance = _moments(stats, r)
+        tallies[slot, SHARE], tallies[slot, MEAN], tallies[slot, VARIANCE] = share, mean, variance
+        spread += math.sqrt(share)
+        overlap += math.sqrt(share) * share
+        if r and mean * mean > variance:
+            n_off_centre += 1
+            farthest = max(farthest, mean * mean / variance if variance else 0.0)
+    n_saved[0] = at
+    return spread, overlap, n_off_centre, farthest

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.jit import Array
-from fastlr.matrix.layouts import n_entries, row_lengths, slice_rows
+from fastlr.lazy import lazy
+from fastlr.matrix.layouts import CsrRows, frozen, row_lengths, slice_rows
 from fastlr.model.hinge import AnyLoss
 from fastlr.model.losses import SquaredLoss
 from fastlr.model.problem import Samples
-from fastlr.solvers.sgd.census import Census
-from fastlr.solvers.sgd.rules import Profile, Schedule, choose_rule
+from fastlr.solvers.sgd.census import MEAN, VARIANCE, Census
+from fastlr.solvers.sgd.lookahead import WEIGHT, walk_over
+from fastlr.solvers.sgd.rules import Profile, Schedule, choose_rule, level_at
 from fastlr.solvers.sgd.state import (
     CLOCK,
     ENERGY,
@@ -21,17 +23,19 @@ from fastlr.solvers.sgd.state import (
     L2,
     MASS,
     N_ROWS,
-    PLACE,
     PULL,
     State,
 )
-from fastlr.solvers.sgd.steps import TARGET, WEIGHT, Row, run_rows
-from fastlr.solvers.sgd.tuning import shift_intercept, survey, tune
+from fastlr.solvers.sgd.steps import Row, run_rows
+from fastlr.solvers.sgd.stretches import Stretch, pack, run_stretch, unpack
+from fastlr.solvers.sgd.tuning import Tuning, shift_intercept, tune
 from fastlr.solvers.shuffle import Shuffler
 
 WORK_PER_CALL = 2**23  # entries times scores: a small part of a second, so Ctrl-C is heard
-NEGLIGIBLE = 1e-250  # a mean square that is close to underflow
 FAR_FROM_ZERO = 10  # a squared mean over a variance, beyond which a column must be centred
+TOO_FAR_FOR_STRETCHES = 1e10  # they centre after multiplying, which loses this much precision
+STRETCH_ENTRIES = 6  # per feature: the least that repays packing the records
+LEAST_STRETCH = 2000  # rows, to repay the calls
 PROBE_ROWS = 256
 EXPLOSION = 1e6  # a squared error this many times the target's own square has diverged
 
@@ -54,56 +58,42 @@ class Descent:
         self._state, self._method = state, method
         self._quadratic = isinstance(method.loss, SquaredLoss)
         self._target = y - offset[:, 0] if self._quadratic and len(offset) else y
-        self._held = census.take(self._target, weights)
+        self._survey = census.take(self._target, weights)
         self._order = np.flatnonzero(weights > 0).astype(np.uint32)
-        self._rows = np.empty((len(y), 2))
-        self._rows[:, TARGET] = y
-        self._rows[:, WEIGHT] = weights * (state.totals[N_ROWS] / state.records.stats[0, MASS])
-        centred, shifts = self._tune()
-        room = len(centred) + int(row_lengths(X).max()) + 1
-        self._row = Row(np.zeros(room, np.uint32), np.zeros(room), shifts)
-        self._row.numbers[: len(centred)], self._row.values[0] = centred, method.intercept
+        mass = state.records.stats[0, MASS]
+        self._walk = walk_over(X, y, weights * (state.totals[N_ROWS] / mass), offset)
+        self._tune(length=1 + state.totals[ENTRY_MASS] / mass)
 
-    def _tune(self) -> tuple[Array, Array]:
-        """Set the rule and the records' constants. Return the records to centre, and by what."""
-        method, schedule, held = self._method, self._method.schedule, self._held
+    def _tune(self, length: float) -> None:
+        """Choose the rule and the features to centre, for rows of this mean length."""
+        method, schedule, survey = self._method, self._method.schedule, self._survey
         records, totals = self._state.records, self._state.totals
-        table = np.empty((3, len(held)))
-        survey(records.stats, held, table)
-        shares, means, variances = table
-        self._target_square = means[0] ** 2 + variances[0]
-        about_mean = variances[0] if method.intercept else 0.0
-        slope = math.sqrt(about_mean or self._target_square or 1.0) if self._quadratic else 1.0
-        means[0], variances[0] = 0.0, 1.0  # from here on, the intercept's and not the target's
-
-        length = 1 + totals[ENTRY_MASS] / records.stats[0, MASS]
-        squares = (variances + means**2) / shares  # of the non-zero values
-        centred = np.zeros(1, np.intp)
-        if method.intercept and schedule.scale_aware:
-            centred = np.append(0, _worth_centring(means, variances, length))
-            shares[centred] = 1
-            squares[centred] = variances[centred]
-        squares[squares < NEGLIGIBLE] = 1
-        roots = np.sqrt(shares)
-        if not schedule.scale_aware:
-            scales = np.ones(len(held))
-        else:
-            scales = np.sqrt(squares) if schedule.by_feature else squares * roots
-
-        l1, l2 = np.zeros((2, len(held)))
-        l1[1:], l2[1:] = method.strengths(records.columns.take(held[1:]))
-        if method.standardize:
-            l1 *= np.sqrt(variances)
-            l2 *= variances
-
-        spread, overlap = roots.sum(), (roots * shares).sum()
-        profile = Profile(length, spread, overlap, slope, method.loss.max_curvature, l2.max())
-        self._rule = choose_rule(schedule, profile, self._quadratic)
+        mean, variance = survey.moments[0, MEAN], survey.moments[0, VARIANCE]
+        self._target_square = mean**2 + variance
+        unexplained = variance * method.intercept or self._target_square or 1.0
+        slope = math.sqrt(unexplained) if self._quadratic else 1.0
         if totals[ENERGY] == 0:  # a warm start has a clock, but no slopes on record
             totals[ENERGY] = totals[CLOCK] * slope**2 / 8
-        tune(records, totals, held, self._rule, scales, l1, l2)
-        records.live[held[centred], PLACE] = np.arange(len(centred))
-        return held[centred], means[centred]
+
+        # An off-centre feature and the intercept stall each other, but centring slows every row.
+        matters = survey.farthest > FAR_FROM_ZERO or 2 * survey.n_off_centre > length
+        centre = bool(matters and method.intercept and schedule.scale_aware)
+        n_fixed = 1 + survey.n_off_centre * centre
+        room = n_fixed + int(row_lengths(self._samples.X).max()) + 1
+        self._row = Row(np.zeros(room, np.uint32), np.zeros(room), np.zeros(n_fixed))
+        self._row.values[0] = method.intercept
+
+        strengths = method.strengths(records.columns.take(survey.held[1:]))
+        l1, l2 = (np.array(strength, np.float64, ndmin=1) for strength in strengths)
+        uniform = (
+            not method.standardize and len(l1) > 0 and not ((l1 != l1[0]) | (l2 != l2[0])).any()
+        )
+        self._strengths = (l1[0], l2[0]) if uniform else None
+        curvature, ridge = method.loss.max_curvature, l2[0] if uniform else np.inf
+        profile = Profile(length, survey.spread, survey.overlap, slope, curvature, ridge)
+        self._rule = choose_rule(schedule, profile, self._quadratic)
+        tuning = Tuning(l1, l2, method.standardize, schedule.scale_aware, centre)
+        tune(records, totals, survey.held, survey.moments, self._rule, tuning, self._row)
 
     def clear_absent_features(self) -> None:
         """Zero what a warm start gave to features that no row holds, and no step will reach."""
@@ -115,21 +105,16 @@ class Descent:
 
         Steps are multiplied by a factor that moves from `warmth[0]` to `warmth[1]`.
         """
-        state, (X, _, _, offset), width = self._state, self._samples, self._method.loss.width()
+        state = self._state
         order = shuffler.shuffle(self._order) if shuffler else self._order
-        batch_size = min(self._rule.batch_size, len(order))
-        scratch = np.empty((3, 1, width)), np.empty((batch_size, width))
-        work = batch_size * width * (n_entries(X) // len(self._rows) + 8)
-        stride = batch_size * max(WORK_PER_CALL // work, 1)
         cooling = (warmth[0] - warmth[1]) / len(order)
-        tables = state.numbers, state.records, state.totals, self._row
-
-        loss, error_before = 0.0, self._probe()
+        loss, first, error_before = 0.0, 0, self._probe()
         shift_intercept(state.records, state.totals, self._row, 1.0)
-        for first in range(0, len(order), stride):
-            rows = self._rows, offset, order[first : first + stride]
-            steps = self._rule, warmth[0] - cooling * first, cooling
-            loss += run_rows(X, self._method.loss, *rows, *steps, *tables, *scratch)
+        while first < len(order):
+            now = warmth[0] - cooling * first
+            run, size = self._next_run(len(order) - first, now, cooling)
+            loss += run(order[first : first + size], now, cooling)
+            first += size
         shift_intercept(state.records, state.totals, self._row, -1.0)
         state.intercept = self._intercept()
 
@@ -139,12 +124,75 @@ class Descent:
                 "SGD has diverged: its steps are too long for this data. Use learning_rate='auto' "
                 "and eta0=None, which adapt to the features' scales, or lower eta0."
             )
-        return loss / self._rows[:, WEIGHT].sum()
+        return loss / self._walk.rows[:, WEIGHT].sum()
+
+    def _next_run(
+        self, left: int, warmth: float, cooling: float
+    ) -> tuple[Callable[..., float], int]:
+        """Return how to take the next rows, and how many."""
+        rule, length = self._rule, self._survey.n_entries / len(self._order) + 1
+        work = rule.batch_size * self._method.loss.width() * (length + 8)
+        most = rule.batch_size * max(int(WORK_PER_CALL / work), 1)
+        least = max(int(STRETCH_ENTRIES * len(self._survey.held) / length), LEAST_STRETCH)
+        if left < least or not self._may_stretch:
+            return self._run_rows, most
+        # Within a stretch, neither the clock nor the warmth may change more than twofold.
+        steady = min(self._state.totals[CLOCK], warmth / cooling / 2 if cooling else np.inf)
+        if steady < least:
+            return self._run_rows, min(least, most)
+        size = left if left < 1.5 * steady else int(steady)
+        return self._run_stretch, min(size, 4 * most)
+
+    def _run_rows(self, order: Array, warmth: float, cooling: float) -> float:
+        state, loss, rule = self._state, self._method.loss, self._rule
+        tables = state.numbers, state.records, state.totals, self._row
+        scratch = np.empty((3, 1, loss.width()))
+        pending = np.empty((min(rule.batch_size, len(order)), loss.width()))
+        steps = order, rule, warmth, cooling
+        return run_rows(self._samples.X, loss, self._walk, *steps, *tables, scratch, pending)
+
+    def _run_stretch(self, order: Array, warmth: float, cooling: float) -> float:
+        records, totals, loss = self._state.records, self._state.totals, self._method.loss
+        held, stretch, half = self._survey.held, self._stretch, len(order) / 2
+        energy = totals[ENERGY] * (1 + half / totals[CLOCK])
+        level, _ = level_at(self._rule, totals[CLOCK], energy, 1, warmth - cooling * half)
+        pack(records, totals, held, level, stretch.table)
+        steps = order, self._rule.least_bend, float(self._method.intercept)
+        tables = records.live, totals, stretch, np.empty((3, 1, loss.width()))
+        total = run_stretch(self._samples.X, loss, self._walk, *steps, *tables)
+        unpack(records, held, stretch.table)
+        return total
+
+    @lazy
+    def _may_stretch(self) -> bool:
+        return (
+            self._rule.by_energy
+            and self._rule.batch_size == 1
+            and self._strengths is not None
+            and not self._state.records.sums.size
+            and self._survey.farthest < TOO_FAR_FOR_STRETCHES
+            and self._samples.X.n_columns < self._survey.n_entries
+        )
+
+    @lazy
+    def _stretch(self) -> Stretch:
+        assert self._strengths is not None
+        n_columns, means = self._samples.X.n_columns, self._row.shifts[1:]
+        table = np.zeros((n_columns, 1 + self._method.loss.width()))
+        table[:, 0] = 1
+        centred = self._state.records.columns[self._row.numbers[1 : len(means) + 1]]
+        shifts = np.zeros(n_columns if len(means) else 0)
+        shifts[centred] = means
+        ends = np.array([0, len(means)], np.uint32)
+        centring = CsrRows(frozen(ends), frozen(centred), frozen(-means), n_columns)
+        return Stretch(table.ravel(), *self._strengths, centring, shifts)
 
     def penalty(self) -> float:
         """Return the penalty on the batch's features, for each unit of weight."""
-        live, sizes = self._state.records.live, np.abs(self._state.coefficients(self._held))
-        l1, l2 = (live[: len(self._state), field].take(self._held)[:, None] for field in (L1, L2))
+        live, sizes = self._state.records.live, np.abs(self._state.coefficients(self._survey.held))
+        l1, l2 = (
+            live[: len(self._state), field].take(self._survey.held)[:, None] for field in (L1, L2)
+        )
         return float(np.sum(sizes * (l1 + l2 * sizes / 2)))
 
     def _intercept(self) -> Array:
@@ -163,13 +211,3 @@ class Descent:
         rows = slice(first, first + PROBE_ROWS)
         errors = self._state.scores(slice_rows(X, rows))[:, 0] - self._target[rows]
         return float(np.average(errors**2, weights=weights[rows]))
-
-
-def _worth_centring(means: Array, variances: Array, length: float) -> Array:
-    """Return the features whose mean outweighs their spread, unless they hardly matter.
-
-    They hide behind the intercept, which stalls both. But centring slows every row.
-    """
-    found = np.flatnonzero(means**2 > variances)
-    far = means[found] ** 2 > FAR_FROM_ZERO * variances[found]
-    return found if far.any() or 2 * len(found) > length else found[:0]

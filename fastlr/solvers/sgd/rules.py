@@ -45,7 +45,7 @@ class Profile(NamedTuple):
     overlap: float  # the sum of their powers of 3/2
     slope: float  # the size of a typical slope of the loss
     curvature: float  # the loss's largest
-    largest_l2: float
+    l2: float  # of all features, or infinity if they differ
 
 
 class Rule(NamedTuple):
@@ -94,7 +94,7 @@ def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
         rule = rule._replace(gain=alpha, power=1.0, origin=alpha**-0.75)
     else:
         rule = rule._replace(gain=1 / eta0, power=power)
-    stable = 2 * profile.largest_l2 < rule.gain * rule.origin**rule.power
+    stable = 2 * profile.l2 < rule.gain * rule.origin**rule.power
     return rule._replace(by_mean=True, explicit_l2=stable)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from fastlr import memory
 from fastlr.jit import Array, inline, kernel
+from fastlr.lazy import lazy
 from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, n_entries, sparse_rows
 from fastlr.matrix.products import multiply
 from fastlr.model.penalty import shrink
@@ -24,8 +25,8 @@ from fastlr.model.penalty import shrink
 # The fields of `live`, with a PULL per score. SCALE and PLACE are set anew for each batch.
 STIFFNESS, L1, L2, SCALE, PLACE, PULL = range(6)
 # The fields of `stats`: weighted moments of the non-zero values about the first one seen (for the
-# intercept, of the target); the last batch that held the feature; and AdaGrad's two terms.
-MASS, PIVOT, SUM, SQUARES, BATCH, GRADIENTS, BASE = range(7)
+# intercept, of the target); and AdaGrad's two terms.
+MASS, PIVOT, SUM, SQUARES, GRADIENTS, BASE = range(6)
 # The fields of `sums`, for averaging: the time up to which they are complete, and one per score.
 SETTLED, TOTAL = range(2)
 # The entries of `totals`. The clock counts rows, each by its weight over the mean weight.
@@ -71,6 +72,11 @@ class State:
         saved = {name: table[: len(self)].copy() for name, table in self.records._asdict().items()}
         small = {"totals": self.totals.copy(), "intercept": self.intercept.copy()}
         return {**saved, **small, "n_features": len(self.numbers)}
+
+    @lazy
+    def slots(self) -> Array:
+        """Space for a census to number a batch's features. It is all zeros in between."""
+        return np.zeros(len(self.numbers), np.uint32)
 
     def __len__(self) -> int:
         return int(self.totals[N_RECORDS])

@@ -8,7 +8,7 @@ from fastlr.jit import Array, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, span
 from fastlr.model.hinge import AnyLoss
 from fastlr.model.losses import evaluate, width
-from fastlr.solvers.row_order import next_row
+from fastlr.solvers.sgd.lookahead import TARGET, WEIGHT, Walk, look_ahead, visit_row
 from fastlr.solvers.sgd.rules import Rule, feature_level, level_at
 from fastlr.solvers.sgd.state import (
     BARRIER,
@@ -26,8 +26,6 @@ from fastlr.solvers.sgd.state import (
     step_size,
 )
 
-TARGET, WEIGHT = range(2)  # the fields of a row's record
-
 
 class Row(NamedTuple):
     """Space for one row, as record numbers and values.
@@ -41,12 +39,15 @@ class Row(NamedTuple):
 
 
 @inline
-def _load(X: Layout, i: Any, numbers: Array, live: Array, row: Row) -> np.uint64:
+def _load(
+    X: Layout, i: Any, walk: Walk, distance: Any, numbers: Array, live: Array, row: Row
+) -> np.uint64:
     """Copy the non-zeros of row i into `row`, centred, and return their number."""
     size = np.uint64(len(row.shifts))
     start, stop = span(X, i)
     if size == 1:
         for k in range(start, stop):
+            look_ahead(walk, k, distance)
             j, x = entry(X, i, k)
             r = numbers[j]
             row.numbers[size], row.values[size] = r, x
@@ -56,6 +57,7 @@ def _load(X: Layout, i: Any, numbers: Array, live: Array, row: Row) -> np.uint64
     for place in range(np.uint64(1), size):
         row.values[place] = -row.shifts[place]
     for k in range(start, stop):
+        look_ahead(walk, k, distance)
         j, x = entry(X, i, k)
         r = numbers[j]
         place = np.uint64(np.int64(live[r, PLACE])) if x != 0 else np.uint64(0)
@@ -66,6 +68,14 @@ def _load(X: Layout, i: Any, numbers: Array, live: Array, row: Row) -> np.uint64
 
 
 @inline
+def restiffen(live: Array, r: Any, c: int, clock: float, barrier: float, new: float) -> float:
+    """Return a coefficient, and set the pull that keeps it once the stiffness becomes `new`."""
+    w = net_pull(live, r, c, clock, barrier) * step_size(live, r, clock)
+    live[r, np.uint64(PULL + c)] += (new - live[r, STIFFNESS]) * w
+    return w
+
+
+@inline
 def _visit(
     live: Array, r: Any, x: float, n: int, clock: float, barrier: float, new: float, scores: Array
 ) -> float:
@@ -73,13 +83,12 @@ def _visit(
 
     A single score is returned, so that its sum stays in a register. Several are added to `scores`.
     """
-    step, change = step_size(live, r, clock), new - live[r, STIFFNESS]
-    live[r, STIFFNESS], w = new, 0.0
+    w = 0.0
     for c in range(n):
-        w = net_pull(live, r, c, clock, barrier) * step
-        live[r, np.uint64(PULL + c)] += change * w
+        w = restiffen(live, r, c, clock, barrier, new)
         if n > 1:
             scores[0, c] += x * w
+    live[r, STIFFNESS] = new
     return x * w if n == 1 else 0.0
 
 
@@ -93,11 +102,11 @@ def _reach(live: Array, row: Row, size: Any, clock: float) -> float:
 
 
 @inline
-def _bend(loss: AnyLoss, rule: Rule, slopes: Array, curvatures: Array) -> float:
+def bend_of(loss: AnyLoss, least_bend: float, slopes: Array, curvatures: Array) -> float:
     """Return the loss's curvature, with a floor for where a straight stretch hides it."""
     bend = 0.0
     for c in range(width(loss)):
-        bend = max(bend, curvatures[0, c], rule.least_bend * abs(slopes[0, c]))
+        bend = max(bend, curvatures[0, c], least_bend * abs(slopes[0, c]))
     return bend
 
 
@@ -105,8 +114,7 @@ def _bend(loss: AnyLoss, rule: Rule, slopes: Array, curvatures: Array) -> float:
 def run_rows(
     X: Layout,
     loss: AnyLoss,
-    rows: Array,
-    offset: Array,
+    walk: Walk,
     order: Array,
     rule: Rule,
     warmth: float,
@@ -123,6 +131,7 @@ def run_rows(
     Steps are multiplied by `warmth`, which loses `cooling` with every row.
     """
     live, stats, sums = records.live, records.stats, records.sums
+    rows, offset = walk.rows, walk.offset
     scores, slopes, curvatures = scratch[0], scratch[1], scratch[2]
     n, barrier, clock, energy = width(loss), totals[BARRIER], totals[CLOCK], totals[ENERGY]
     total, size, first, zero = 0.0, np.uint64(0), 0, np.uint32(0)
@@ -131,8 +140,8 @@ def run_rows(
         level, ridge = level_at(rule, clock, energy, count, warmth - cooling * first)
         elapsed = 0.0
         for member in range(count):
-            i = next_row(X, order, first + member, rows)
-            size = _load(X, i, numbers, live, row)
+            i, distance = visit_row(X, walk, order, first + member)
+            size = _load(X, i, walk, distance, numbers, live, row)
             if sums.shape[1]:
                 for k in range(size):
                     settle(live, sums, totals, row.numbers[k], clock)
@@ -151,7 +160,7 @@ def run_rows(
             total += evaluate(loss, rows[i, TARGET], rows[i, WEIGHT], scores, slopes, curvatures, 0)
             elapsed += rows[i, WEIGHT]
             # No step goes beyond the minimum of its own row's loss, however heavy the row.
-            bend, share = _bend(loss, rule, slopes, curvatures), 1.0
+            bend, share = bend_of(loss, rule.least_bend, slopes, curvatures), 1.0
             if rule.damped and bend * reach > 1:  # a bound, from the steps before they shrank
                 share /= max(1.0, bend * _reach(live, row, size, clock))
             for c in range(n):
@@ -164,7 +173,7 @@ def run_rows(
                 continue
             energy += squares
             if count > 1:
-                size = _load(X, np.uint64(order[first + member]), numbers, live, row)
+                size = _load(X, np.uint64(order[first + member]), walk, 0, numbers, live, row)
             if rule.by_feature:
                 for k in range(size):
                     r, x = row.numbers[k], row.values[k]

@@ -1,9 +1,10 @@
 """Sets the step size, the centre and the penalty of each feature in a batch, from its moments."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 from fastlr.jit import Array, inline, kernel
+from fastlr.solvers.sgd.census import MEAN, SHARE, VARIANCE
 from fastlr.solvers.sgd.rules import Rule, feature_level, level_at
 from fastlr.solvers.sgd.state import (
     BARRIER,
@@ -12,14 +13,10 @@ from fastlr.solvers.sgd.state import (
     ENERGY,
     L1,
     L2,
-    MASS,
-    PIVOT,
     PLACE,
     PULL,
     SCALE,
-    SQUARES,
     STIFFNESS,
-    SUM,
     TOTAL,
     Records,
     coefficient,
@@ -27,23 +24,23 @@ from fastlr.solvers.sgd.state import (
 )
 from fastlr.solvers.sgd.steps import Row
 
-# The rows of a survey: the share of X's rows that hold a feature, and its moments over all rows.
-SHARE, MEAN, VARIANCE = range(3)
+NEGLIGIBLE = 1e-250  # a mean square that is close to underflow
+
+
+class Tuning(NamedTuple):
+    l1: Array  # for each feature of the batch, or one for all
+    l2: Array
+    standardize: bool
+    scale_aware: bool
+    centre: bool
 
 
 @inline
-def moments(stats: Array, r: Any) -> tuple[float, float, float]:
-    share, per_mass = stats[r, MASS] / stats[0, MASS], 1 / stats[r, MASS]
-    mean = stats[r, SUM] * per_mass
-    variance = max(stats[r, SQUARES] * per_mass - mean * mean, 0.0)
-    mean += stats[r, PIVOT]
-    return share, share * mean, share * (variance + (1 - share) * mean * mean)
-
-
-@kernel
-def survey(stats: Array, held: Array, out: Array) -> None:
-    for at in range(len(held)):
-        out[SHARE, at], out[MEAN, at], out[VARIANCE, at] = moments(stats, held[at])
+def _scale(rule: Rule, share: float, mean: float, variance: float) -> float:
+    """Return what a feature's inverse step is proportional to."""
+    square = (variance + mean * mean) / share  # of its non-zero values
+    square = square if square > NEGLIGIBLE else 1.0
+    return math.sqrt(square) if rule.by_feature else square * math.sqrt(share)
 
 
 @kernel
@@ -51,31 +48,41 @@ def tune(
     records: Records,
     totals: Array,
     held: Array,
+    moments: Array,
     rule: Rule,
-    scales: Array,
-    l1: Array,
-    l2: Array,
+    tuning: Tuning,
+    row: Row,
 ) -> None:
-    """Give records new constants, and leave their coefficients as they are."""
+    """Give records new constants but the same coefficients. List the centred ones in `row`."""
     live, stats, sums, clock = records.live, records.stats, records.sums, totals[CLOCK]
     level, ridge = level_at(rule, clock, totals[ENERGY], rule.batch_size, 1.0)
+    n_centred = 0
     for at in range(len(held)):
-        r = held[at]
+        r, share, mean, variance = held[at], 1.0, 0.0, 1.0
+        l1 = l2 = 0.0
+        if r:
+            share, mean, variance = moments[at, SHARE], moments[at, MEAN], moments[at, VARIANCE]
+            l1, l2 = tuning.l1[min(at, len(tuning.l1)) - 1], tuning.l2[min(at, len(tuning.l2)) - 1]
+        if tuning.standardize and (variance or not row.values[0]):  # a constant stays penalised
+            l1, l2 = l1 * math.sqrt(variance), l2 * variance
+        live[r, PLACE] = 0.0
+        if tuning.centre and mean * mean > variance and n_centred + 1 < len(row.shifts):
+            n_centred += 1
+            live[r, PLACE], row.numbers[n_centred], row.shifts[n_centred] = n_centred, r, mean
+            share, mean = 1.0, 0.0
+        scale = live[r, SCALE] = _scale(rule, share, mean, variance) if tuning.scale_aware else 1.0
+        if rule.by_feature:
+            stats[r, BASE] = rule.smoothing * scale
+        new = level * (feature_level(live, stats, r) if rule.by_feature else scale) + ridge * l2
         if sums.shape[1]:
             settle(live, sums, totals, r, clock)
-        live[r, SCALE], live[r, PLACE] = scales[at], 0.0
-        if rule.by_feature:
-            stats[r, BASE] = rule.smoothing * scales[at]
-        new = level * (feature_level(live, stats, r) if rule.by_feature else scales[at])
-        new += ridge * l2[at]
         for c in range(live.shape[1] - PULL):
             w = coefficient(live, r, c, clock, totals[BARRIER])
-            threshold = clock * l1[at]
             if w:
-                live[r, PULL + c] = w * (new + clock * l2[at]) + math.copysign(threshold, w)
-            elif live[r, L1] > l1[at]:
-                live[r, PULL + c] *= l1[at] / live[r, L1]
-        live[r, STIFFNESS], live[r, L1], live[r, L2] = new, l1[at], l2[at]
+                live[r, PULL + c] = w * (new + clock * l2) + math.copysign(clock * l1, w)
+            elif live[r, L1] > l1:
+                live[r, PULL + c] *= l1 / live[r, L1]
+        live[r, STIFFNESS], live[r, L1], live[r, L2] = new, l1, l2
 
 
 @kernel
