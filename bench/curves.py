@@ -8,13 +8,13 @@ from contextlib import closing
 from functools import partial
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bench import report
 from bench.contenders import fit_fastlr, set_up
 from bench.judge import ACCURACY, Case
 from bench.peers import peers_for
-from bench.timing import TIGHTEST, Worker, best_time
+from bench.timing import TIGHTEST, Worker, stopwatch
 
 PANELS = {
     "Film reviews, tf-idf, L1": Case("imdb", l1=1),
@@ -44,9 +44,9 @@ def measure(case, scale, cap):
     X, y, judge = set_up(case, scale)
 
     def ours(tol):
-        fit_fastlr(case, X, y, tol / 10)  # compiles
-        timing, solution = best_time(fit_fastlr, case, X, y, tol / 10)
-        return timing.seconds, judge.error(*solution)
+        fit_fastlr(case, X, y, 100 * tol)  # compiles; its bound is loose at first, so start higher
+        seconds, solution = stopwatch(fit_fastlr, case, X, y, 100 * tol)
+        return seconds, judge.error(*solution)
 
     points = defaultdict(list, fastlr=list(descend(ours, cap)))
     for name, contender in peers_for(case, X).items():
@@ -81,6 +81,7 @@ def draw(panels):
         axes.axhline(ACCURACY, color="0.55", linestyle=":", linewidth=1, zorder=0)
         axes.set_title(title, loc="left", fontsize=11)
         axes.set(xlabel="seconds", ylim=(FLOOR, 1), yticks=[1, 1e-2, 1e-4, 1e-6])
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.tick_params(axis="y", which="minor", left=False)
