@@ -44,8 +44,8 @@ def measure(case, scale, cap):
     X, y, judge = set_up(case, scale)
 
     def ours(tol):
-        fit_fastlr(case, X, y, 100 * tol)  # compiles; its bound is loose at first, so start higher
-        seconds, solution = stopwatch(fit_fastlr, case, X, y, 100 * tol)
+        fit_fastlr(case, X, y, tol)  # compiles
+        seconds, solution = stopwatch(fit_fastlr, case, X, y, tol)
         return seconds, judge.error(*solution)
 
     points = defaultdict(list, fastlr=list(descend(ours, cap)))

@@ -10,9 +10,13 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.special import entr, expit, logsumexp, softmax
+from threadpoolctl import ThreadpoolController
 
 ACCURACY = 1e-6  # the (F - F*) / F* that a fit must reach to count
 CERTAINTY = ACCURACY / 50  # the largest duality gap that the judge accepts of itself
+
+# Idle BLAS threads spin for a while, on the cores of whichever contender is timed next.
+one_thread = ThreadpoolController().wrap(limits=1)
 
 
 class Case(NamedTuple):
@@ -91,6 +95,7 @@ class Judge:
         penalised = np.append(np.ones(X.shape[1]), 0)[:, None]
         self.l1, self.l2 = case.l1 * penalised, case.l2 * penalised
 
+    @one_thread
     def objective(self, coef, intercept):
         return self._primal(self._table(coef, intercept))
 
@@ -98,6 +103,7 @@ class Judge:
         """Return an upper bound on the relative error, at most CERTAINTY above the truth."""
         return self.objective(coef, intercept) / self.lower_bound - 1
 
+    @one_thread
     def certify(self, coef, intercept):
         """Improve a hint by Newton steps until the duality gap closes, and return the judge."""
         if self.case.loss == "squared" and not self.case.l1 and not self.case.l2:

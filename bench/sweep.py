@@ -7,15 +7,18 @@ the buffers of C libraries, such as liblinear's copy of X.
 """
 
 import sys
+import time
 import tracemalloc
 import warnings
 from contextlib import closing
 from itertools import product
 
+from threadpoolctl import threadpool_limits
+
 from bench import report
 from bench.doors import DOORS, Trial
 from bench.inputs import FORMS, SIZES, SPARSE_FORMS, Source
-from bench.timing import Worker, best_time
+from bench.timing import SPIN_DOWN, Worker, best_time
 
 
 def peak_memory(function):
@@ -32,14 +35,24 @@ def warm_time(function):
     return best_time(function)[0]
 
 
+def peer_time(function):
+    """Give the peer the better of one BLAS and OpenMP thread and all of them, as a Worker does."""
+    with threadpool_limits(1):
+        single = warm_time(function)
+    timing = min(single, warm_time(function))
+    time.sleep(SPIN_DOWN)
+    return timing
+
+
 def measure(door, trial):
     """Return the speed-up and the table's cells. A wrong or unconverged fit scores zero."""
     try:
         match = door(trial)
     except AssertionError as failure:
         return 0.0, [f"FAILED: {failure}", *[""] * 4]
-    ours, theirs = warm_time(match.ours), match.timing or warm_time(match.theirs)
-    memory = peak_memory(match.ours), peak_memory(match.theirs) if theirs.reached else ""
+    ours, theirs = warm_time(match.ours), match.timing or peer_time(match.theirs)
+    with threadpool_limits(1):
+        memory = peak_memory(match.ours), peak_memory(match.theirs) if theirs.reached else ""
     return theirs.seconds / ours.seconds, [report.speed_up(ours, theirs), ours, theirs, *memory]
 
 

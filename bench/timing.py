@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from bench.judge import ACCURACY
 
 TIGHTEST = 28  # tolerances run from 1 to 1e-14 in half decades
+SPIN_DOWN = 0.2  # seconds for idle BLAS and OpenMP threads to give up their cores
 
 
 class Timing(NamedTuple):
@@ -125,4 +126,5 @@ class Worker:
                 timing = timing._replace(seconds=seconds)
             elif seconds > 0.1:  # long enough that starting the threads is not what slowed it
                 break
+        time.sleep(SPIN_DOWN)
         return timing

@@ -39,7 +39,7 @@ def objective(model, X, y):
 def timed_fit(model, X, y):
     """Return the seconds, and a note if the model warned that it had not converged."""
     # This is for scikit-learn's sake: on sparse data its BLAS and OpenMP threads only slow it.
-    with threadpool_limits(1), warnings.catch_warnings(record=True) as caught:
+    with threadpool_limits(1), warnings.catch_warnings(record=True, action="always") as caught:
         start = time.perf_counter()
         model.fit(X, y)
         seconds = time.perf_counter() - start
