@@ -36,7 +36,7 @@ class Pool:
         self._executor = executor
 
     def map(self, function: Callable[[Item], Result], shares: Sequence[Item]) -> list[Result]:
-        if self._executor is None:
+        if self._executor is None or len(shares) < 2:
             return [function(share) for share in shares]
         others = [self._executor.submit(function, share) for share in shares[1:]]
         return [function(shares[0]), *(other.result() for other in others)]

@@ -7,7 +7,7 @@ import numpy as np
 from fastlr.gate.matrix import read_matrix
 from fastlr.jit import Array
 from fastlr.lazy import lazy
-from fastlr.matrix.columns import column_counts, drop_empty_columns
+from fastlr.matrix.columns import ByColumns, column_counts, drop_empty_columns
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -40,6 +40,7 @@ class Prepared:
         self.shape = n_rows(layout), layout.n_columns
         self.layout = layout
         self.columns: Array | slice = slice(None)  # the columns of X that `layout` keeps
+        self._by_columns: dict[bool, ByColumns] = {}
         # Work on columns only matters when they are many beside the entries.
         if not isinstance(layout, DenseRows) and 4 * layout.n_columns > n_entries(layout):
             self.layout, self.columns = drop_empty_columns(layout)
@@ -56,6 +57,10 @@ class Prepared:
         if isinstance(X, DenseRows):
             return dense_rows(X.values - shifts), shifts
         return X._replace(values=frozen(X.values - shifts[X.indices])), shifts
+
+    def by_columns(self, X: Layout) -> ByColumns:
+        """Return the shared transpose of `layout` or of the shifted one."""
+        return self._by_columns.setdefault(X is self.layout, ByColumns(X))
 
     def deviations(self, weights: Array) -> Array:
         """Return the weighted standard deviation of each column of `layout`."""

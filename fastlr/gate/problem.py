@@ -137,7 +137,8 @@ def build_problem(
     penalty = read_penalty(l1, l2, penalty_factor, positive, units, scales)
 
     samples = Samples(X, target, weights, read_offset(offset, n_samples, width))
-    problem = Problem(loss_function, penalty, intercept, samples.split(pool), samples, pool)
+    shards = samples.split(pool)
+    problem = Problem(loss_function, penalty, intercept, shards, samples, pool, A.by_columns(X))
     if problem.has_free_features:
         _refuse_vanishing_columns(X, penalty)
     return problem, units

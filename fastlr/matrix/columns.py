@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import Array, kernel
+from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -20,6 +20,7 @@ from fastlr.matrix.layouts import (
     sparse_rows,
     split_rows,
 )
+from fastlr.matrix.rows import following, walk
 from fastlr.threads import Pool
 
 
@@ -40,8 +41,11 @@ def select_columns(X: Layout, columns: Array) -> Layout:
         return dense_rows(X.values.take(columns, axis=1))
     # Pages that are never written cost nothing, so there is no need to count first.
     indptr = np.zeros(len(X.indptr), X.indptr.dtype)
-    indices, values = _storage(X, n_entries(X) + 1)
-    _select(X, _positions(X, columns), indptr, indices, values)
+    indices = np.empty(n_entries(X) + 1, np.uint32)
+    values = np.empty(len(indices), X.values.dtype) if isinstance(X, CsrRows) else None
+    positions = np.zeros(X.n_columns, np.uint32)  # counted from 1, or 0 if not chosen
+    positions[columns] = np.arange(1, len(columns) + 1)
+    _select(X, positions, indptr, indices, values)
     return sparse_rows(indptr, indices, values, len(columns))
 
 
@@ -58,51 +62,59 @@ def drop_empty_columns(X: CsrRows | OnesRows) -> tuple[Layout, Array | slice]:
     return X._replace(indices=frozen(numbers[X.indices]), n_columns=len(columns)), columns
 
 
-class ColumnPacker:
-    """Copies chosen columns of X into the rows of a new matrix, a run of X's rows per thread."""
+class ByColumns:
+    """A copy of `[X, 1].T`, made on first use and then shared by all fits to the same matrix.
 
-    def __init__(self, X: Layout, pool: Pool) -> None:
-        self._X, self._pool = X, pool
-        self._runs = split_rows(X, pool.size)
-        self._run_counts = pool.map(lambda rows: column_counts(slice_rows(X, rows)), self._runs)
-        self.counts: Array = sum(self._run_counts[1:], self._run_counts[0])
+    It only serves Newton models, which need not be exact, so it is kept as small as possible.
+    """
 
-    def pack(self, columns: Array) -> Layout:
-        """Return `[X[:, columns], 1].T`."""
+    def __init__(self, X: Layout) -> None:
+        self._X = X
+        self._packed: Layout | None = None
+        self._counts: Array | None = None
+
+    def counts(self) -> Array:
+        if self._counts is None:
+            self._counts = np.append(column_counts(self._X), np.uint32(n_rows(self._X)))
+        return self._counts
+
+    def packed(self, pool: Pool) -> Layout:
+        if self._packed is None:
+            packed = self._transpose(pool, np.float32)
+            if not isinstance(packed, OnesRows) and not _fits_float32(packed.values):
+                del packed
+                packed = self._transpose(pool, np.float64)
+            self._packed = packed
+        return self._packed
+
+    def _transpose(self, pool: Pool, dtype: type) -> Layout:
         X, n = self._X, n_rows(self._X)
+        runs = split_rows(X, pool.size)
         if isinstance(X, DenseRows):
-            packed = np.ones((len(columns) + 1, n), X.values.dtype)
-            for start in range(0, n, 256):  # in blocks, to transpose within the cache
-                rows = slice(start, start + 256)
-                packed[:-1, rows] = X.values[rows].take(columns, axis=1).T
+            packed: Array = np.ones((X.n_columns + 1, n), dtype)
+            for start in range(0, n, 128):  # in blocks, to transpose within the cache
+                packed[:-1, start : start + 128] = X.values[start : start + 128].T
             return dense_rows(packed)
-        indptr = np.cumsum(np.concatenate([[0], self.counts[columns], [n]]), dtype=np.uint64)
-        indices, values = _storage(X, int(indptr[-1]))
+        indptr = np.zeros(X.n_columns + 2, np.uint64)
+        np.cumsum(self.counts(), dtype=np.uint64, out=indptr[1:])
+        indices = np.empty(int(indptr[-1]), np.uint16 if n <= 2**16 else np.uint32)
+        values: Any = np.empty(len(indices), dtype) if isinstance(X, CsrRows) else None
         indices[-n:] = np.arange(n)
         if values is not None:
             values[-n:] = 1
-        positions = _positions(X, columns)
-        counts = [counts[columns] for counts in self._run_counts]
-        cursors = np.cumsum([indptr[:-2], *counts[:-1]], axis=0, dtype=np.uint64)
-
-        def transpose(run: int) -> None:
-            rows = self._runs[run]
-            _transpose(X, rows.start, rows.stop, positions, cursors[run], indices, values)
-
-        self._pool.map(transpose, range(len(self._runs)))
+        # Each thread fills its own part of every column.
+        cursors = [indptr[:-2].copy()]
+        for counts in pool.map(lambda rows: column_counts(slice_rows(X, rows)), runs[:-1]):
+            cursors.append(cursors[-1] + counts)
+        pool.map(
+            lambda job: _transpose(X, job[0].start, job[0].stop, job[1], indices, values),
+            list(zip(runs, cursors, strict=True)),
+        )
         return sparse_rows(indptr, indices, values, n)
 
 
-def _positions(X: Layout, columns: Array) -> Array:
-    """Map each column to its place in `columns`, counted from 1, or to 0."""
-    positions = np.zeros(X.n_columns, np.uint32)
-    positions[columns] = np.arange(1, len(columns) + 1)
-    return positions
-
-
-def _storage(X: Layout, size: int) -> tuple[Array, Any]:
-    values = np.empty(size, X.values.dtype) if isinstance(X, CsrRows) else None
-    return np.empty(size, np.uint32), values
+def _fits_float32(values: Array) -> bool:
+    return bool(np.isfinite(values.max()) and np.isfinite(values.min()))
 
 
 @kernel
@@ -126,21 +138,21 @@ def _select(X: Layout, positions: Array, indptr: Array, indices: Array, values: 
         indptr[i + 1] = size
 
 
+@inline
+def _append(j: Any, x: float, i: int, cursors: Array, indices: Array, values: Any) -> None:
+    at = cursors[j]
+    cursors[j] = at + np.uint64(1)
+    indices[at] = i
+    if values is not None:
+        values[at] = x
+
+
 @kernel
 def _transpose(
-    X: Layout, first: int, last: int, positions: Array, cursors: Array, indices: Array, values: Any
+    X: Layout, first: int, last: int, cursors: Array, indices: Array, values: Any
 ) -> None:
     for i in range(first, last):
-        start, stop = span(X, i)
-        for k in range(start, stop):
-            j, x = entry(X, i, k)
-            if positions[j]:
-                column = np.uint64(positions[j]) - np.uint64(1)
-                at = cursors[column]
-                cursors[column] = at + np.uint64(1)
-                indices[at] = i
-                if values is not None:
-                    values[at] = x
+        walk(X, i, following(i, last), _append, (i, cursors, indices, values))
 
 
 @kernel

@@ -18,8 +18,10 @@ from fastlr.matrix.layouts import (
     slice_rows,
     span,
     to_dense,
+    to_scipy,
 )
 from fastlr.matrix.rows import add_row, dot_row, following
+from fastlr.threads import Pool
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
 BLAS_ADVANTAGE = 12  # multiply-adds that BLAS does in the time of one in a sparse loop
@@ -82,6 +84,25 @@ def gram(X: Layout, weights: Array) -> Array:
             _scale_rows(block, root[rows], scaled)
             matrix += scaled.T @ scaled
     return out.transpose(1, 2, 0)
+
+
+def row_products(X: Layout, scales: Array, pool: Pool) -> Array:
+    """Return `X @ diag(scales) @ X.T`."""
+    matrix, step = to_scipy(X), max(BLOCK_ENTRIES // n_rows(X), 512)
+    matrix = matrix if isinstance(X, DenseRows) else matrix.tocsc()
+
+    def add_up(starts: range) -> Array:
+        total = np.zeros((n_rows(X), n_rows(X)))
+        for start in starts:
+            block = matrix[:, start : start + step]
+            block = block if isinstance(X, DenseRows) else block.toarray()
+            scaled = block * np.sqrt(scales[start : start + step])
+            total += scaled @ scaled.T
+        return total
+
+    starts = range(0, X.n_columns, step)
+    first, *others = pool.map(add_up, [starts[k :: pool.size] for k in range(pool.size)])
+    return sum(others, first)
 
 
 def gram_cost(X: Layout) -> float:

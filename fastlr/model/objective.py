@@ -84,6 +84,13 @@ class Point:
         """Return the scores, slopes or curvatures of all rows."""
         return np.concatenate(self.scored.peek(lambda rows: [getattr(rows, field)]))
 
+    def stiffened(self, share: float) -> "Point":
+        """Return this point with more curvature in every row: a share of the most it can have."""
+        extra = share * self.problem.loss.max_curvature / self.problem.shape[1]
+        point = Point(self.problem, self.table, self.scored.apply(_stiffen, extra))
+        point.__dict__.update(value=self.value, loss_gradient=self.loss_gradient)
+        return point
+
     def tangent(self, scores: Array) -> "Point":
         """Return this point as seen by the loss's tangents at other scores, one row for each.
 
@@ -140,6 +147,10 @@ def _score(samples: Samples, loss: Loss, table: Array) -> Scored:
     if len(samples.offset):
         scores += samples.offset
     return _evaluate(samples, loss, scores)
+
+
+def _stiffen(rows: Scored, extra: float) -> Scored:
+    return rows._replace(curvatures=rows.curvatures + extra * rows.samples.weights[:, None])
 
 
 def _tangent(pair: tuple[Scored, Array], loss: Loss) -> Scored:

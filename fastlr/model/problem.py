@@ -12,6 +12,7 @@ import numpy as np
 
 from fastlr.jit import Array
 from fastlr.lazy import lazy
+from fastlr.matrix.columns import ByColumns
 from fastlr.matrix.layouts import Layout, n_entries, n_rows, slice_rows, split_rows
 from fastlr.matrix.products import gram_cost
 from fastlr.matrix.shards import LocalShards, Shards
@@ -44,6 +45,7 @@ class Problem:
     shards: Shards  # of Samples
     local: Samples | None  # the same rows in one piece, unless they are on a cluster
     pool: Pool
+    by_columns: ByColumns | None = None  # of the local rows
 
     @property
     def samples(self) -> Samples:

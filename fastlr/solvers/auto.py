@@ -1,25 +1,100 @@
-"""`solver="auto"`: chooses a method from cheap properties of the problem."""
+"""`solver="auto"`: estimates what each method would cost, and hands over when one falls behind.
+
+Costs count the entries of X that a sparse pass reads in the same time. Nothing looks at a clock,
+so the same input always takes the same route.
+"""
 
 from collections.abc import Iterator
+from functools import partial
+from math import inf, log
 
+from fastlr import memory
+from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.cd.outer import cd
+from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.iterate import Iterate, Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
+from fastlr.solvers.row_space import row_space
 
-
-def second_order(problem: Problem) -> tuple[str, Solver]:
-    """Return the method that is surest to reach the optimum."""
-    if not problem.smooth:
-        return "cd", cd
-    if problem.shape[0] * problem.shape[1] <= 500:
-        return "newton-cholesky", newton_cholesky
-    return "newton-cg", newton_cg
+NEWTON_ITERATIONS = 6
+USUAL_PASSES = 100  # that an iterative method needs in all, with a penalty to help it
+UNPENALISED_PASSES = 2000  # and without one
+TRIFLE = 2e6  # about a millisecond
+PATIENCE = 50  # epochs still to go, at the observed rate, at which a row solver is relieved
 
 
 def auto(start: Point, settings: Settings) -> Iterator[Iterate]:
-    name, solver = second_order(start.problem)
+    return _relay(_plan(start.problem, first_order=True), start, settings)
+
+
+def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
+    """The methods that are surest to reach the optimum and to prove it."""
+    return _relay(_plan(start.problem, first_order=False), start, settings)
+
+
+def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
+    """Yield the methods to try in turn, each taking over where the last one gave up."""
+    if not problem.smooth:
+        yield "cd", cd
+        return
+
+    (size, width), n_rows = problem.shape, problem.n_rows
+    one_pass = (problem.n_entries + 10 * n_rows + size) * max(width / 2, 1)
+    passes = UNPENALISED_PASSES if problem.has_free_features else USUAL_PASSES
+    affordable = passes * one_pass + TRIFLE
+    direct = _newton_cost(problem, size, problem.gram_cost)
+    if (
+        n_rows < size
+        and problem.local
+        and (problem.strongly_convex or not problem.penalty.l2.any())
+    ):
+        gram_cost = n_rows**3 / 2 / BLAS_ADVANTAGE
+        products = n_rows**2 * size / 2 / BLAS_ADVANTAGE
+        if _newton_cost(problem, n_rows, gram_cost) + products <= min(affordable, direct):
+            yield "newton-cholesky", row_space
+            first_order = False
+
+    if direct > affordable:
+        if first_order and problem.strongly_convex and problem.local:
+            yield "dual-cd", partial(_while_fast, dual_cd)
+        # Iterate until that has cost what the factorisations would: at worst, twice the best.
+        yield "newton-cg", partial(newton_cg, budget=direct / (2 * one_pass))
+    if direct < inf:
+        yield "newton-cholesky", newton_cholesky
+
+
+def _newton_cost(problem: Problem, size: int, gram_cost: float) -> float:
+    width = problem.shape[1]
+    unknowns = float(size * width)
+    if not memory.fits((4 + problem.pool.size) * unknowns**2):
+        return inf
+    class_pairs = max(width * (width - 1) / 2, 1)
+    each = class_pairs * gram_cost + unknowns**3 / 6 / BLAS_ADVANTAGE + 20 * unknowns**2
+    return each if problem.quadratic else NEWTON_ITERATIONS * each
+
+
+def _relay(
+    plan: Iterator[tuple[str, Solver]], point: Point, settings: Settings
+) -> Iterator[Iterate]:
+    for name, solver in plan:
+        start = point
+        for iterate in solver(start, settings):
+            point = iterate.point
+            yield iterate._replace(solver=name)
+        point = point if point.value < start.value else start
+
+
+def _while_fast(solver: Solver, start: Point, settings: Settings) -> Iterator[Iterate]:
+    """Run a row solver for as long as its recent rate promises an early finish."""
+    window, hints = 6, []
     for iterate in solver(start, settings):
-        yield iterate._replace(solver=name)
+        yield iterate
+        hints.append(max(iterate.hint, 1e-300))
+        if len(hints) > window + 2:
+            rate = log(hints[-window - 1] / hints[-1]) / window
+            to_go = max(log(hints[-1] / max(settings.tol, 1e-16)), 1.0)
+            if not to_go < PATIENCE * rate or len(hints) > 2 * PATIENCE:
+                return

@@ -59,7 +59,7 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     rows[:, 2 * n + TARGET], rows[:, 2 * n + WEIGHT] = y, weights
     ties = _Ties(start, rows[:, 2 * n + NORM])
     warm = start.table[:-1].any() and (
-        gap(problem.penalty, start.table, start.loss_gradient, start.value) < start.value
+        gap(problem.penalty, start.table[:-1], start.loss_gradient, start.value) < start.value
     )
     if warm:
         rows[:, :n], rows[:, n : 2 * n] = start.per_row("scores"), start.per_row("slopes")

@@ -95,6 +95,8 @@ class Factor:
 
     def solve(self, right: Array) -> Array:
         """Return a solution for a right-hand side of any shape, taken as one vector."""
-        column = right.reshape(-1, 1)
-        solution = self._solve_trusted(column) + self._weak @ (self._weak.T @ column)
-        return solution.reshape(right.shape)
+        return self.solve_columns(right.reshape(-1, 1)).reshape(right.shape)
+
+    def solve_columns(self, right: Array) -> Array:
+        solution = self._solve_trusted(right)
+        return solution + self._weak @ (self._weak.T @ right) if self._weak.size else solution

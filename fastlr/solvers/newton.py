@@ -22,18 +22,23 @@ class Step(NamedTuple):
     factored: bool = False  # the model was solved by a factorisation
 
 
-def newton(point: Point, minimise_model: Callable[[Point, float], Step]) -> Iterator[Iterate]:
-    """`minimise_model` gets the point, and how far the last step moved any row's log-odds."""
+class Move(NamedTuple):
+    length: float = 1.0  # the share of the step that the line search took
+    reach: float = np.inf  # the most that it changed any row's log-odds
+
+
+def newton(point: Point, minimise_model: Callable[[Point, Move], Step]) -> Iterator[Iterate]:
+    """`minimise_model` gets the point, and how the last step went."""
     problem = point.problem
-    moved, last_decrease, idle = np.inf, np.inf, 0
+    move, last_decrease, idle = Move(), np.inf, 0
     while idle < 3:
-        step = minimise_model(point, moved)
+        step = minimise_model(point, move)
         line = Line(point, step.direction)
         reach = 0.0 if problem.quadratic else line.reach
         floor = floor_from_model(point, step.decrease, step.slack, reach)
         previous = point
         length, point = _line_search(line, step.decrease)
-        moved = length * reach
+        move = Move(length, length * reach)
 
         shrinking = step.decrease < last_decrease / 2
         last_decrease = min(step.decrease, last_decrease)

@@ -1,7 +1,6 @@
 """Truncated Newton: the model is minimised by preconditioned conjugate gradients."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -9,42 +8,77 @@ import numpy as np
 from fastlr.jit import Array
 from fastlr.model.objective import Point
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.linear import conjugate_gradient
-from fastlr.solvers.newton import Step, newton
+from fastlr.solvers.linear import Operator, conjugate_gradient
+from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.scaling import Scaling
-from fastlr.solvers.stopping import EPSILON
+from fastlr.solvers.stopping import least_curvatures
 
 MAX_PRODUCTS = 2000  # for one model
 
 
-def newton_cg(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return newton(start, partial(_minimise_model, tol=settings.tol))
+def newton_cg(start: Point, settings: Settings, budget: float = np.inf) -> Iterator[Iterate]:
+    """End once `budget` Hessian products are spent."""
+    problem, models = start.problem, _TruncatedModels(settings.tol, budget)
+    if problem.quadratic and not problem.penalty.l2.any():
+        start = models.keep_to_row_space(start)
+    for iterate in newton(start, models.minimise):
+        yield iterate
+        if models.budget <= 0:
+            return
 
 
-def _minimise_model(point: Point, moved: float, tol: float) -> Step:
-    problem = point.problem
-    ridge = problem.penalty.l2[:, None]
-    scaling = Scaling(point)
-    least = np.maximum(problem.penalty.l2, EPSILON * point.moments[1])
-    least[-1] = point.moments[1][-1] / 2
-    gap_weights = np.divide(0.5, least, out=np.zeros_like(least), where=least > 0)
+class _TruncatedModels:
+    def __init__(self, tol: float, budget: float) -> None:
+        self._tol, self.budget = tol, budget
 
-    def product(direction: Array) -> Array:
-        return point.hessian_product(direction) + ridge * direction
+    def _steps(
+        self, point: Point, precondition: Operator, residual: Array
+    ) -> Iterator[tuple[int, Array, float]]:
+        """Yield the number of products so far, the step, and what the last product gained."""
+        ridge = point.problem.penalty.l2[:, None]
 
-    def gap(residual: Array) -> float:
-        return float(np.sum(gap_weights @ np.square(scaling.centre(residual))))
+        def product(direction: Array) -> Array:
+            self.budget -= 1
+            return point.hessian_product(direction) + ridge * direction
 
-    residual = -point.gradient
-    direction, decrease, slack = np.zeros_like(residual), 0.0, gap(residual)
-    steps = conjugate_gradient(product, scaling.precondition, residual)
-    for count, (direction, gain, _) in enumerate(islice(steps, MAX_PRODUCTS), 1):  # noqa: B007
-        decrease += gain
-        slack = gap(residual)
-        goal = tol * max(point.value - decrease, 0.0) + problem.rounding
-        if slack <= goal / 2:
-            break
-        share = 0.0 if problem.quadratic else min(0.2, (decrease / point.value) ** 0.5)
-        if decrease > goal / 10 and count * gain <= share * decrease:
-            break
-    return Step(direction, decrease, slack, slack)
+        steps = conjugate_gradient(product, precondition, residual)
+        limit = int(min(MAX_PRODUCTS, max(self.budget, 1)))
+        for count, (direction, gain, _) in enumerate(islice(steps, limit), 1):
+            yield count, direction, gain
+
+    def minimise(self, point: Point, last: Move) -> Step:
+        problem, scaling, residual = point.problem, Scaling(point), -point.gradient
+        least = np.maximum(problem.penalty.l2, least_curvatures(point))
+        gap_weights = np.divide(0.5, least, out=np.zeros_like(least), where=least > 0)
+
+        def gap() -> float:
+            return float(np.sum(gap_weights @ np.square(scaling.centre(residual))))
+
+        direction, decrease = np.zeros_like(residual), 0.0
+        for count, step, gain in self._steps(point, scaling.precondition, residual):
+            direction, decrease = step, decrease + gain
+            goal = self._tol * max(point.value - decrease, 0.0) + problem.rounding
+            # Solve loosely while the model is a poor guide, and ever tighter near the end.
+            share = 0.0 if problem.quadratic else min(0.2, (decrease / point.value) ** 0.5)
+            if decrease > goal / 10 and count * gain <= share * decrease:
+                break
+            if count * gain <= 100 * goal and gap() <= goal / 2:
+                break
+        slack = gap()
+        return Step(direction, decrease, slack, slack)
+
+    def keep_to_row_space(self, start: Point) -> Point:
+        """Solve least squares with no scaling, which would lead away from the least norm.
+
+        The preconditioned steps that follow are then small corrections.
+        """
+        scaling = Scaling(start)
+        scaling.inverses[:-1] = scaling.inverses[:-1].min(
+            where=scaling.inverses[:-1] > 0, initial=1e300
+        )
+        direction, left = np.zeros_like(start.table), start.value
+        for count, step, gain in self._steps(start, scaling.precondition, -start.gradient):
+            direction, left = step, left - gain
+            if count * gain <= self._tol * left + start.problem.rounding:
+                break
+        return Point(start.problem, start.table + direction)

@@ -12,7 +12,7 @@ from fastlr.jit import Array
 from fastlr.model.objective import Point
 from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.linear import Factor
-from fastlr.solvers.newton import Step, newton
+from fastlr.solvers.newton import Move, Step, newton
 
 # If no row's log-odds have moved by more than this, the Hessian is within that share of itself.
 MAX_DRIFT = 0.2
@@ -26,8 +26,8 @@ class _FactoredModel:
     _factor: Factor
     _drift = 0.0
 
-    def minimise(self, point: Point, moved: float) -> Step:
-        self._drift += moved
+    def minimise(self, point: Point, last: Move) -> Step:
+        self._drift += last.reach
         if self._drift > MAX_DRIFT:
             self._factor, self._drift = factor_hessian(point), 0.0
         direction = -self._factor.solve(point.gradient)

@@ -10,11 +10,11 @@ from fastlr.model.problem import Problem
 from fastlr.solvers.auto import auto, second_order
 from fastlr.solvers.cd.outer import cd
 from fastlr.solvers.driver import Observer, Outcome, StopTest, drive
+from fastlr.solvers.dual_cd import dual_cd
+from fastlr.solvers.gd import gd
 from fastlr.solvers.iterate import Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
-from fastlr.solvers.dual_cd import dual_cd
-from fastlr.solvers.gd import gd
 from fastlr.solvers.quasi_newton import bfgs, cg, lbfgs
 from fastlr.solvers.saga import sag, saga
 from fastlr.solvers.sgd import sgd
@@ -77,10 +77,8 @@ def run(
         and np.count_nonzero(problem.outcome_weights) < 2
     ):
         return Outcome(Point(problem, problem.null_model()), "one_class", np.inf, [], name)
-    test = StopTest(settings, None if method.certifies else second_order(problem)[1])
+    test = StopTest(settings, None if method.certifies else second_order)
     iterates = method.solver(start, settings)
-    if name != "auto":
-        iterates = (iterate._replace(can_polish=False) for iterate in iterates)
     outcome = drive(
         iterates, start, test, method.max_iter if max_iter is None else max_iter, observe
     )

@@ -20,8 +20,9 @@ from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.row_order import coming_row, next_row, records
 from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap
-import os
-E=lambda k,d: float(os.environ.get(k,d))
+
+STEP = 0.6  # over the largest curvature of a visit
+HEAVY = 1.5  # a row this much stiffer than the mean is visited more than once in an epoch
 
 # A feature's record: its coefficients, its sums of remembered gradients, and then these.
 FRESH_STEP, AVERAGE_STEP, THRESHOLD, THRESHOLD_NEGATIVE, DECAY = range(5)
@@ -42,7 +43,7 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     X, y, weights, offset = problem.samples
     size, n_scores = problem.shape
     steps, visits = _steps_and_visits(start)
-    steps *= E("SAGA",0.5) if unbiased else E("SAG",1)
+    steps *= STEP
     schedule = np.repeat(np.arange(len(y), dtype=np.uint32), visits)
     touches = _column_totals(X, visits)
     shares = np.divide(steps, touches, out=np.zeros(size), where=touches > 0)
@@ -66,11 +67,15 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     scratch = tuple(np.empty((3, 1, n_scores)))
     while True:
         # SAG's stale average resonates with a reshuffled order, so it draws with replacement.
-        order = shuffler.shuffle(schedule) if unbiased else generator.choice(schedule, len(schedule))
+        order = (
+            shuffler.shuffle(schedule) if unbiased else generator.choice(schedule, len(schedule))
+        )
         loss = _epoch(X, problem.loss, offset, order, features, rows, *scratch)
         table, average = features[:, :n_scores].copy(), features[:, n_scores : 2 * n_scores].copy()
         value = max(loss + problem.penalty.value(table), 1e-300)
-        yield Iterate(Point(problem, table), gap(problem.penalty, table, average, value) / value)
+        yield Iterate(
+            Point(problem, table), gap(problem.penalty, table[:-1], average, value) / value
+        )
 
 
 def _steps_and_visits(start: Point) -> tuple[Array, Array]:
@@ -83,11 +88,11 @@ def _steps_and_visits(start: Point) -> tuple[Array, Array]:
     X, _, weights, _ = problem.samples
     squares, counts = column_moments(X, weights)[:, 1], _column_totals(X, weights)
     typical = np.divide(squares, counts, out=np.zeros_like(squares), where=counts > 0)
-    curvatures = problem.penalty.l2 + E("KA",.5)*problem.loss.max_curvature * weights.mean() * typical
+    curvatures = problem.penalty.l2 + problem.loss.max_curvature / 4 * weights.mean() * typical
     scales = np.divide(1, curvatures, out=np.zeros_like(squares), where=typical > 1e-250)
-    scales[-1] = problem.intercept * (E("IC",.1) * float(scales[:-1] @ squares[:-1]) / counts[-1] or 1)
+    scales[-1] = problem.intercept * (0.1 * float(scales[:-1] @ squares[:-1]) / counts[-1] or 1)
     stiffness = problem.loss.max_curvature * weights * (row_norms(X, scales) + scales[-1])
-    limit = min(stiffness.max(), E("LIM",1.5) * stiffness.sum() / np.count_nonzero(weights)) or 1.0
+    limit = min(stiffness.max(), HEAVY * stiffness.sum() / np.count_nonzero(weights)) or 1.0
     visits = np.maximum(np.ceil(stiffness / limit - 1e-9), weights > 0)
     return scales / limit, visits.astype(np.intp)
 
@@ -110,7 +115,9 @@ def _add_weights(X: Layout, weights: Array, totals: Array) -> None:
 
 
 @inline
-def _step(j: np.uint64, x: float, loss: Loss, features: Array, changes: Array, share: float) -> None:
+def _step(
+    j: np.uint64, x: float, loss: Loss, features: Array, changes: Array, share: float
+) -> None:
     n = width(loss)
     fresh, average = features[j, 2 * n + FRESH_STEP] * share, features[j, 2 * n + AVERAGE_STEP]
     above, below = features[j, 2 * n + THRESHOLD], features[j, 2 * n + THRESHOLD_NEGATIVE]

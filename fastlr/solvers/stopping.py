@@ -16,18 +16,26 @@ MAX_REACH = 0.5
 
 
 def gap(
-    penalty: Penalty, table: Array, gradient: Array, value: float, diagonal: Array | None = None
+    penalty: Penalty, table: Array, gradient: Array, value: float, least: Array | None = None
 ) -> float:
-    """Return the duality gap at `table`, where the loss has this gradient. Ignore the intercept.
+    """Return the duality gap at `table`, where the loss has this gradient.
 
     With L2 alone this is `|gradient|^2 / (2 l2)`. With L1, the textbook gap lets the worst
     coefficient speak for all; here each answers for itself, on the premise that it is within a
     generous radius of its optimum: twice its own size plus that of a typical coefficient.
-    An unpenalised coefficient has no finite gap, unless the Hessian's `diagonal` is given:
-    then curvature below its rounding error is taken to be that error.
+    An unpenalised coefficient has no finite gap, unless the `least` curvature that each one may
+    be taken to have is given. So leave out the intercept's row, or give that.
     """
-    least = np.empty(0) if diagonal is None else EPSILON * diagonal
-    return _gap(*penalty, least, table, gradient, value)
+    return _gap(*penalty, np.empty(0) if least is None else least, table, gradient, value)
+
+
+def least_curvatures(point: Point) -> Array:
+    """Return the curvature that each centred coefficient may be taken to have, penalty aside.
+
+    It is the rounding error of the Hessian's diagonal: nothing smaller can be told from none.
+    """
+    spreads = point.moments[1]
+    return np.append(EPSILON * spreads[:-1], spreads[-1] / 2)
 
 
 def floor_from_model(point: Point, decrease: float, slack: float, reach: float) -> float:
@@ -55,7 +63,7 @@ def floor_from_gradient(point: Point) -> float:
         decrease = -float(step[-1] @ gradient[-1]) / 2
         reach = 0.0 if problem.quadratic else 2 * float(np.abs(step[-1]).max())
         gradient = gradient + point.hessian_product(step)
-    slack = gap(problem.penalty, point.table, gradient, point.value)
+    slack = gap(problem.penalty, point.table[:-1], gradient, point.value)
     return floor_from_model(point, decrease, slack, reach)
 
 
@@ -78,7 +86,7 @@ def _gap(
     value: float,
 ) -> float:
     lasso, in_use = 0.0, 0
-    for j in range(len(table) - 1):
+    for j in range(len(table)):
         if l1[j]:
             for c in range(table.shape[1]):
                 lasso += l1[j] * abs(table[j, c])
@@ -86,7 +94,7 @@ def _gap(
     typical = lasso / in_use if in_use else 0.0
 
     total = 0.0
-    for j in range(len(table) - 1):
+    for j in range(len(table)):
         for c in range(table.shape[1]):
             w, g = table[j, c], gradient[j, c]
             violation = max(-g - l1[j], g - l1_negative[j], 0.0)

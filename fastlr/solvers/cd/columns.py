@@ -1,189 +1,242 @@
-"""The model's Hessian as packed columns of X and the rows' curvatures: for large working sets."""
+"""The model's Hessian as the columns of X and the rows' curvatures: for large working sets."""
 
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import Layout, entry, row_lengths, span
-from fastlr.matrix.rows import prefetch_row
+from fastlr.matrix.layouts import Layout, entry, prefetch_span, span
+from fastlr.matrix.rows import prefetch_row, walk
 from fastlr.model.curvature import TINY, row_diagonals
 from fastlr.model.objective import Point
-from fastlr.solvers.cd.model import Coordinates, Model, update
+from fastlr.solvers.cd.model import Coordinates, Model, first_zero, update
 from fastlr.solvers.linear import conjugate_gradient
 from fastlr.threads import thread_count
 
-RELAXATION = 1.0
 MAX_PRODUCTS = 200
+COLUMN_OVERHEAD = 20  # entries that could be read in the time it takes to start on a column
+
+
+class WorkingColumns(NamedTuple):
+    """Coordinate k is column `features[k]` of X, a row of `packed`, for class `classes[k]`."""
+
+    packed: Layout
+    features: Array
+    classes: Array
+
+
+class RowTerms(NamedTuple):
+    """Tables with a row per class and a column per sample."""
+
+    curvatures: Array
+    curved: Array  # the change in the scores so far, times the curvatures
+    # Softmax couples the classes: its Hessian takes `shares * coupling` away from `curved`.
+    shares: Array
+    coupling: Array
 
 
 class ColumnModel(Model):
-    """Row `slots[k]` of `packed` is the column of coordinate k.
+    """Counts in `passes` how often it has read its columns."""
 
-    Tables here have a row per class and a column per sample. `_curved` is the change in the
-    scores times the curvatures; softmax couples the classes through its column sums, `_coupling`.
-    """
-
-    def __init__(self, point: Point, working_set: Array, packed: Layout, slots: Array) -> None:
+    def __init__(self, point: Point, working_set: Array, packed: Layout, counts: Array) -> None:
         super().__init__(point, working_set)
-        self._packed = packed
-        self._slots = slots[self.features]
-        self._lengths = row_lengths(packed)[self._slots].astype(np.int64) + 8
-        curvatures = point.per_row("curvatures")
-        self._curvatures = np.ascontiguousarray(curvatures.T)
-        self._shares = self._curvatures
-        if len(self._curvatures) > 1:
-            self._shares = self._curvatures / (self._curvatures.sum(axis=0) + TINY)
-        self._curved = np.zeros_like(self._curvatures)
-        self._coupling = np.zeros(len(curvatures))
-        self._all = self._split(np.arange(len(self.x), dtype=np.uint32))
-        diagonals = np.ascontiguousarray(row_diagonals(curvatures).T)
-        self.diagonal[:] = self._dots(self._all, diagonals, squared=True)
+        self.passes = 0
+        self._columns = WorkingColumns(packed, self.features, self.classes)
+        self._work = counts[self.features].astype(np.int64) + COLUMN_OVERHEAD
+        self._everything = self._split(np.arange(len(self.x)))
+        by_row = point.per_row("curvatures")
+        curvatures = shares = np.ascontiguousarray(by_row.T)
+        if len(curvatures) > 1:
+            shares = curvatures / (curvatures.sum(axis=0) + TINY)
+        self._rows = RowTerms(curvatures, np.zeros(shares.shape), shares, np.zeros(len(by_row)))
+
+        diagonals = np.ascontiguousarray(row_diagonals(by_row).T)
+        sums, self.diagonal = self._dots(self._everything, diagonals, squares=True)
+        self._totals = diagonals.sum(axis=1) + TINY
+        self._means = sums / self._totals[self.classes]
+        self._spreads = np.maximum(self.diagonal - self._means * sums, 1e-6 * self.diagonal)
+        self._centred = point.problem.intercept and len(curvatures) == 1
 
     def sweep(self, order: Array) -> float:
-        rows = self._curvatures, self._shares, self._curved, self._coupling
-        where = self._packed, self._slots, self.classes
-        return _sweep(self.coordinates, order, *where, *rows, RELAXATION)
+        self.passes += 2
+        at, columns, rows = self.coordinates, self._columns, self._rows
+        if not self._centred:
+            return _sweep(at, order, columns, rows, self.diagonal, self._means, 0.0, 0.0)[0]
+        # The intercept is the last coordinate. It follows every other one, and is applied once.
+        total = self._totals[0]
+        shift = -(at.initial_gradient[-1] + rows.curved.sum()) / total
+        features = order[order < len(self.x) - 1]
+        gain, final = _sweep(at, features, columns, rows, self._spreads, self._means, total, shift)
+        self.x[-1] += final
+        rows.curved[0] += final * rows.curvatures[0]
+        return gain + total * shift**2 / 2
 
     def gradient(self) -> Array:
-        return self.coordinates.initial_gradient + self._dots(self._all, self._couple(self._curved))
+        changes = self._dots(self._everything, self._couple(self._rows.curved))[0]
+        return self.coordinates.initial_gradient + changes
 
-    def move(self, x: Array) -> None:
-        changed = np.flatnonzero(x != self.x).astype(np.uint32)
-        self._curved += self._curvatures * self._combine(self._split(changed), x - self.x)
-        self._coupling = self._curved.sum(axis=0)
-        self.x[:] = x
+    def descend_on_support(self, gradient: Array, accuracy: float) -> None:
+        """Conjugate gradients, until the coefficients that change sign would spoil the gain."""
+        face, slopes, signs = self.support(gradient)
+        shares, x, amounts = self._split(face), self.x[face], np.zeros(len(self.x))
+        ridge = (self.penalty.l2 + 1e-12 * self.diagonal)[face]
+        curvatures = self.diagonal[face] + ridge
 
-    def solve_face(self, face: Array, slopes: Array, accuracy: float) -> Array:
-        shares = self._split(face.astype(np.uint32))
-        inverses = 1 / (self.diagonal + self.penalty.l2)[face]
-        ridge, amounts = (self.penalty.l2 + 1e-12 * self.diagonal)[face], np.zeros(len(self.x))
+        def curved(direction: Array) -> Array:
+            amounts[face] = direction
+            return self._combine(shares, amounts)
 
         def product(direction: Array) -> Array:
-            amounts[face] = direction
-            curved = self._couple(self._curvatures * self._combine(shares, amounts))
-            return self._dots(shares, curved)[face] + ridge * direction
+            return self._dots(shares, self._couple(curved(direction)))[0][face] + ridge * direction
 
-        step = np.zeros(len(face))
-        steps = conjugate_gradient(product, lambda residual: inverses * residual, -slopes)
-        for step, _, reduction in islice(steps, MAX_PRODUCTS):  # noqa: B007
-            if reduction <= accuracy**2:
+        # The preconditioner is the diagonal about the means, plus the means' rank-one term.
+        classes, means = self.classes[face], self._means[face]
+        inverses = 1 / (self._spreads[face] + ridge)
+        scaled_means, width = inverses * means, len(self._totals)
+        denominators = 1 / self._totals + np.bincount(classes, scaled_means * means, width)
+
+        def precondition(residual: Array) -> Array:
+            along = np.bincount(classes, scaled_means * residual, width) / denominators
+            return inverses * residual - scaled_means * along[classes]
+
+        step, gain = np.zeros(len(face)), 0.0
+        steps = conjugate_gradient(product, precondition, -slopes)
+        for step, gained, reduction in islice(steps, MAX_PRODUCTS):
+            gain += gained
+            overshoot = np.minimum((x + step) * signs, 0)
+            if reduction <= accuracy**2 or curvatures @ overshoot**2 > gain / 3:
                 break
-        return step
 
-    def sweeps_per_solve(self) -> float:
-        return 8
+        for target in np.where((x + step) * signs < 0, 0, x + step), first_zero(x, step, signs)[0]:
+            move = target - x
+            change = curved(move)
+            bend = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))
+            if slopes @ move + (bend + ridge @ move**2) / 2 < 0:
+                self.x[face] = target
+                self._rows.curved[:] += change
+                self._rows.coupling[:] = self._rows.curved.sum(axis=0)
+                return
 
     def _split(self, coordinates: Array) -> list[Array]:
         """Share coordinates among the threads, by the entries in their columns."""
-        work = np.cumsum(self._lengths[coordinates])
+        work = np.cumsum(self._work[coordinates])
         total = work[-1] if len(work) else 0
         parts = thread_count(self.point.problem.pool.size, total)
-        return np.split(coordinates, np.searchsorted(work, np.arange(1, parts) * total // parts))
+        cuts = np.searchsorted(work, np.arange(1, parts) * total // parts)
+        return np.split(coordinates.astype(np.uint32), cuts)
 
     def _couple(self, curved: Array) -> Array:
-        return curved if len(curved) == 1 else curved - self._shares * curved.sum(axis=0)
+        return curved if len(curved) == 1 else curved - self._rows.shares * curved.sum(axis=0)
 
     def _combine(self, shares: list[Array], amounts: Array) -> Array:
-        """Return the change in the scores when these coordinates change by their `amounts`."""
+        """Return the curvatures times the change in the scores that `amounts` of each make."""
+        self.passes += 1
 
         def combine(share: Array) -> Array:
-            out = np.zeros_like(self._curved)
-            _combine(self._packed, self._slots, self.classes, share, amounts, out)
+            out = np.zeros(self._rows.curved.shape)
+            _combine(self._columns, share, amounts, out)
             return out
 
-        first, *others = self.point.problem.pool.map(combine, shares)
-        return sum(others, first)
+        total, *others = self.point.problem.pool.map(combine, shares)
+        for other in others:
+            total += other
+        return np.multiply(total, self._rows.curvatures, out=total)
 
-    def _dots(self, shares: list[Array], table: Array, squared: bool = False) -> Array:
-        """Return each of these coordinates' column, or its square, times its row of `table`."""
-        out = np.empty(len(self.x))
-        where = self._packed, self._slots, self.classes
-        self.point.problem.pool.map(lambda share: _dots(*where, share, table, squared, out), shares)
+    def _dots(self, shares: list[Array], table: Array, squares: bool = False) -> Array:
+        """Multiply each column, and maybe its square, by its class's row of `table`."""
+        self.passes += 1
+        out = np.empty((1 + squares, len(self.x)))
+        self.point.problem.pool.map(lambda share: _dots(self._columns, share, table, out), shares)
         return out
 
 
 @inline
-def _dot(packed: Layout, slot: int, table: Array, c: np.uint64) -> float:
+def _next_column(columns: WorkingColumns, order: Array, position: int) -> tuple[int, int, int]:
+    """Return this position's column and class and the next column; start loading later ones."""
+    features, last = columns.features, len(order) - 1
+    prefetch_span(columns.packed, features[order[min(position + 8, last)]])
+    prefetch_row(columns.packed, features[order[min(position + 4, last)]])
+    k = order[position]
+    return features[k], columns.classes[k], features[order[min(position + 1, last)]]
+
+
+@inline
+def _dot(packed: Layout, j: int, vector: Array) -> float:
     total = 0.0
-    start, stop = span(packed, slot)
+    start, stop = span(packed, j)
     for k in range(start, stop):
-        i, x = entry(packed, slot, k)
-        total += x * table[c, i]
+        i, x = entry(packed, j, k)
+        total += x * vector[i]
     return total
 
 
-@kernel
-def _dots(
-    packed: Layout,
-    slots: Array,
-    classes: Array,
-    share: Array,
-    table: Array,
-    squared: bool,
-    out: Array,
-) -> None:
-    for position in range(len(share)):
-        coordinate = share[position]
-        slot, c = slots[coordinate], np.uint64(classes[coordinate])
-        total = 0.0
-        start, stop = span(packed, slot)
-        for k in range(start, stop):
-            i, x = entry(packed, slot, k)
-            total += (x * x if squared else x) * table[c, i]
-        out[coordinate] = total
+@inline
+def _add(i: np.uint64, x: float, amount: float, out: Array) -> None:
+    out[i] += amount * x
+
+
+@inline
+def _add_curved(i: np.uint64, x: float, change: float, curvatures: Array, curved: Array) -> None:
+    curved[i] += change * x * curvatures[i]
 
 
 @kernel
-def _combine(
-    packed: Layout, slots: Array, classes: Array, share: Array, amounts: Array, out: Array
-) -> None:
+def _dots(columns: WorkingColumns, share: Array, table: Array, out: Array) -> None:
     for position in range(len(share)):
-        coordinate = share[position]
-        slot, c, amount = slots[coordinate], np.uint64(classes[coordinate]), amounts[coordinate]
-        start, stop = span(packed, slot)
-        for k in range(start, stop):
-            i, x = entry(packed, slot, k)
-            out[c, i] += amount * x
+        j, c, _ = _next_column(columns, share, position)
+        vector = table[c]
+        out[0, share[position]] = _dot(columns.packed, j, vector)
+        if len(out) > 1:
+            total = 0.0
+            start, stop = span(columns.packed, j)
+            for k in range(start, stop):
+                i, x = entry(columns.packed, j, k)
+                total += x * x * vector[i]
+            out[1, share[position]] = total
+
+
+@kernel
+def _combine(columns: WorkingColumns, share: Array, amounts: Array, out: Array) -> None:
+    for position in range(len(share)):
+        j, c, coming = _next_column(columns, share, position)
+        walk(columns.packed, j, coming, _add, (amounts[share[position]], out[c]))
 
 
 @kernel
 def _sweep(
     at: Coordinates,
     order: Array,
-    packed: Layout,
-    slots: Array,
-    classes: Array,
-    curvatures: Array,
-    shares: Array,
-    curved: Array,
-    coupling: Array,
-    relaxation: float,
-) -> float:
-    coupled = len(curved) > 1
+    columns: WorkingColumns,
+    rows: RowTerms,
+    diagonal: Array,
+    means: Array,
+    total_curvature: float,
+    shift: float,
+) -> tuple[float, float]:
+    """Return the gain, and the intercept's `shift`, which only counts if the total is not zero."""
+    packed, coupled = columns.packed, len(rows.curved) > 1
     total = 0.0
     for position in range(len(order)):
-        prefetch_row(packed, slots[order[min(position + 2, len(order) - 1)]])
+        j, c, coming = _next_column(columns, order, position)
+        curvatures, curved, shares = rows.curvatures[c], rows.curved[c], rows.shares[c]
+        start, stop = span(packed, j)
         coordinate = order[position]
-        slot, c = slots[coordinate], np.uint64(classes[coordinate])
-        start, stop = span(packed, slot)
-        slope = 0.0
+        slope = at.initial_gradient[coordinate] + shift * total_curvature * means[coordinate]
         if coupled:
             for k in range(start, stop):
-                i, x = entry(packed, slot, k)
-                slope += x * (curved[c, i] - shares[c, i] * coupling[i])
+                i, x = entry(packed, j, k)
+                slope += x * (curved[i] - shares[i] * rows.coupling[i])
         else:
-            slope = _dot(packed, slot, curved, c)
-        change, gain = update(at, coordinate, at.initial_gradient[coordinate] + slope, relaxation)
+            slope += _dot(packed, j, curved)
+        change, gain = update(at, coordinate, slope, diagonal[coordinate])
         total += gain
+        shift -= change * means[coordinate]
         if change and coupled:
             for k in range(start, stop):
-                i, x = entry(packed, slot, k)
-                amount = change * x * curvatures[c, i]
-                curved[c, i] += amount
-                coupling[i] += amount
+                i, x = entry(packed, j, k)
+                curved[i] += change * x * curvatures[i]
+                rows.coupling[i] += change * x * curvatures[i]
         elif change:
-            for k in range(start, stop):
-                i, x = entry(packed, slot, k)
-                curved[c, i] += change * x * curvatures[c, i]
-    return total
+            walk(packed, j, coming, _add_curved, (change, curvatures, curved))
+    return total, shift

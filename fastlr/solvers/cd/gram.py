@@ -1,23 +1,24 @@
-"""The model's Hessian as a dense matrix: for small working sets, whatever the number of rows."""
+"""The model's Hessian as a dense matrix: for small or ill-conditioned working sets."""
+
+import math
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastlr.jit import Array, kernel
 from fastlr.model.objective import Point
-from fastlr.solvers.cd.model import Coordinates, Model, update
+from fastlr.solvers.cd.model import Coordinates, Model, first_zero, update
 
-DAMPING = 1e-12  # of the diagonal; a singular face then gives a long step that stops at a zero
+DAMPING = 1e-12  # of the diagonal; a singular support then gives a long step that ends at a zero
 
 
 class GramModel(Model):
     def __init__(self, point: Point, working_set: Array) -> None:
         super().__init__(point, working_set)
-        size, width = point.problem.shape
-        columns = np.unique(self.features[self.features < size - 1])
-        positions = np.searchsorted(columns, self.features) * width + self.classes
-        self._hessian = point.hessian(columns)[np.ix_(positions, positions)]
-        self.diagonal[:] = self._hessian.diagonal()
+        columns = np.unique(self.features[~self.is_intercept])
+        positions = np.searchsorted(columns, self.features) * point.problem.shape[1] + self.classes
+        self._hessian = _submatrix(point.hessian(columns), positions)
+        self.diagonal = self._hessian.diagonal().copy()
         self._gradient = self.coordinates.initial_gradient.copy()
 
     def sweep(self, order: Array) -> float:
@@ -26,18 +27,29 @@ class GramModel(Model):
     def gradient(self) -> Array:
         return self._gradient.copy()
 
-    def move(self, x: Array) -> None:
-        self.x[:] = x
-        self._gradient = self.coordinates.initial_gradient + self._hessian @ (x - self.origin)
-
-    def solve_face(self, face: Array, slopes: Array, accuracy: float) -> Array:
-        matrix = self._hessian[np.ix_(face, face)]
+    def descend_on_support(self, gradient: Array, accuracy: float) -> None:
+        """The active-set method: each coefficient that reaches zero leaves the factorisation."""
+        face, slopes, signs = self.support(gradient)
+        if not len(face):
+            return
+        matrix = _submatrix(self._hessian, face)
         matrix.flat[:: len(face) + 1] += (self.penalty.l2 + DAMPING * self.diagonal)[face]
-        _, step, failed = lapack.dposv(matrix.T, -slopes, overwrite_a=True)
-        return np.zeros(len(face)) if failed else step
+        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        x, leaving = self.x[face], 0
+        while leaving >= 0 and not failed:
+            step = lapack.dpotrs(lower, -slopes, lower=True)[0]
+            moved, leaving = first_zero(x, step, signs)
+            if leaving >= 0:
+                slopes *= 1 + x[leaving] / step[leaving]
+                slopes[leaving] = signs[leaving] = 0
+                _remove(lower.T, leaving)
+            x = moved
+        self.x[face] = x
+        self._gradient = self.coordinates.initial_gradient + self._hessian @ (self.x - self.origin)
 
-    def sweeps_per_solve(self) -> float:
-        return 4 + len(self.x) / 50
+
+def _submatrix(matrix: Array, positions: Array) -> Array:
+    return matrix.take(positions, axis=0).take(positions, axis=1)
 
 
 @kernel
@@ -45,9 +57,27 @@ def _sweep(at: Coordinates, order: Array, hessian: Array, gradient: Array) -> fl
     total = 0.0
     for position in range(len(order)):
         k = order[position]
-        change, gain = update(at, k, gradient[k], 1.0)
+        change, gain = update(at, k, gradient[k], hessian[k, k])
         total += gain
         if change:
             for other in range(len(gradient)):
                 gradient[other] += change * hessian[k, other]
     return total
+
+
+@kernel
+def _remove(upper: Array, k: int) -> None:
+    """Update a Cholesky factor so that row and column k of its matrix become the identity's."""
+    size = np.uint64(len(upper))
+    for i in range(k + 1, len(upper)):  # rotate what row k holds into the rows below it
+        radius = math.hypot(upper[i, i], upper[k, i])
+        cosine, sine = upper[i, i] / radius, upper[k, i] / radius
+        kept, spare = upper[i], upper[k]
+        for j in range(np.uint64(i), size):
+            kept[j], spare[j] = (
+                cosine * kept[j] + sine * spare[j],
+                cosine * spare[j] - sine * kept[j],
+            )
+    for i in range(len(upper)):
+        upper[i, k] = upper[k, i] = 0.0
+    upper[k, k] = 1.0

@@ -5,63 +5,38 @@ from collections.abc import Callable
 import numpy as np
 
 from fastlr.jit import Array
+from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.model import Model
 
-MAX_ROUNDS = 30
-MAX_CLAMPS = 8
+MAX_ROUNDS = 8
+MAX_SWEEPS = 4  # in one round
+LOOSEST, TIGHT, TIGHTEST = 0.1, 0.01, 1e-6  # shares of the model's decrease that may be left
 
 
-def minimise(
-    model: Model, arrange: Callable[[Array], Array], share: float, goal: float
-) -> tuple[float, float]:
-    """Return the decrease and the gap, once at most `share` of the decrease seems to be left.
-
-    Stop sooner if the gap reaches `goal`.
-    """
+def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tuple[float, float]:
+    """Return the model's decrease, and a guess at its gap. A gap of `goal` is small enough."""
     order = np.arange(len(model.x), dtype=np.uint32)
+    exact = isinstance(model, GramModel)
     decrease = 0.0
     for _ in range(MAX_ROUNDS):
-        for count in range(1, int(model.sweeps_per_solve()) + 1):
+        for count in range(1, MAX_SWEEPS + 1):
             gain = model.sweep(arrange(order))
-            decrease += gain
-            if count * gain <= share * decrease:
+            decrease, left = decrease + gain, count * gain
+            # Solve loosely while the model is a poor guide, and ever tighter near the end.
+            share = min(max(100 * decrease / model.scale, TIGHTEST), LOOSEST)
+            if not exact and left <= share * decrease and decrease > goal:
+                return decrease, left
+            if share < TIGHT:
                 break
         gradient = model.gradient()
-        gap = model.gap(gradient)
-        if gap <= goal or (count * gain <= share * decrease and decrease > goal / 100):
-            break
-        decrease = _solve_on_support(model, gradient)
-    return model.decrease(model.gradient()), gap
-
-
-def _solve_on_support(model: Model, gradient: Array) -> float:
-    """With the signs fixed the model is a plain quadratic: jump towards its minimum.
-
-    Coefficients that would change sign are held at zero while the others are solved again.
-    If that fails to gain, go only as far as the first zero, which always does.
-    """
-    x, (l1, l1_negative, l2) = model.x, model.penalty
-    start, to_beat = x.copy(), model.decrease(gradient)
-    signs, kinked = np.sign(x), l1_negative > 0
-    cautious = start
-    for attempt in range(MAX_CLAMPS):
-        face = np.flatnonzero(((x != 0) | ~kinked) & (model.diagonal + l2 > 0))
-        if not len(face):
-            break
-        step = np.zeros(len(x))
-        step[face] = model.solve_face(face, (gradient + l2 * x + l1 * signs)[face], 0.03)
-        crossed = kinked & ((x + step) * signs < 0)
-        if attempt == 0 and crossed.any():
-            distances = np.where(crossed, -x / step, np.inf)
-            cautious = np.where(distances == distances.min(), 0.0, x + distances.min() * step)
-            cautious[kinked & (cautious * signs < 0)] = 0
-        model.move(np.where(crossed, 0.0, x + step))
+        before = model.gap(gradient)
+        if before <= goal and not exact:
+            return decrease, before
+        enough = (share * decrease / left) ** 0.5 if left > 0 else 1.0
+        accuracy = max(min(0.7 * enough, 0.3), 0.3 * goal / before if before else 0.0)
+        model.descend_on_support(gradient, accuracy)
         gradient = model.gradient()
-        if (decrease := model.decrease(gradient)) > to_beat:
-            return decrease
-        if not crossed.any():
+        decrease, gap = model.decrease(gradient), model.gap(gradient)
+        if gap <= goal or (gap < 3 * accuracy * before and decrease > goal):
             break
-    model.move(cautious)
-    if not model.decrease(model.gradient()) >= to_beat:
-        model.move(start)
-    return model.decrease(model.gradient())
+    return decrease, gap

@@ -10,8 +10,8 @@ import numpy as np
 
 from fastlr.jit import Array, inline
 from fastlr.model.objective import Point
-from fastlr.model.penalty import Penalty, shrink
-from fastlr.solvers.stopping import gap
+from fastlr.model.penalty import shrink
+from fastlr.solvers.stopping import EPSILON, gap
 
 
 class Coordinates(NamedTuple):
@@ -19,22 +19,21 @@ class Coordinates(NamedTuple):
 
     x: Array
     initial_gradient: Array
-    diagonal: Array
     l1: Array
     l1_negative: Array
     l2: Array
 
 
 @inline
-def update(at: Coordinates, k: int, slope: float, relaxation: float) -> tuple[float, float]:
-    """Minimise along coordinate k, where the loss's model has this slope.
+def update(at: Coordinates, k: int, slope: float, curvature: float) -> tuple[float, float]:
+    """Minimise along coordinate k, where the loss's model has this slope and curvature.
 
     Return the change, and what the model gained by it.
     """
-    old, curvature = at.x[k], at.diagonal[k] + at.l2[k]
+    old = at.x[k]
     slope += at.l2[k] * old
-    stiffness = curvature / relaxation
-    new = shrink(stiffness * old - slope, at.l1[k], at.l1_negative[k]) / stiffness
+    curvature += at.l2[k]
+    new = shrink(curvature * old - slope, at.l1[k], at.l1_negative[k]) / curvature
     if not curvature > 0:
         new = 0.0
     at.x[k] = new
@@ -45,15 +44,18 @@ def update(at: Coordinates, k: int, slope: float, relaxation: float) -> tuple[fl
 class Model(ABC):
     """`working_set` holds increasing positions in the flattened table of coefficients."""
 
+    diagonal: Array
+
     def __init__(self, point: Point, working_set: Array) -> None:
         self.point = point
+        self.scale = max(point.value, 1e-300)
         self.features, self.classes = np.divmod(working_set, point.problem.shape[1])
         self.penalty = point.problem.penalty.take(self.features)
         self.origin = point.table.ravel()[working_set]
         self.x = self.origin.copy()
-        self.diagonal = np.empty(len(working_set))
+        self.is_intercept = self.features == len(point.table) - 1
         gradient = point.loss_gradient.ravel()[working_set]
-        self.coordinates = Coordinates(self.x, gradient, self.diagonal, *self.penalty)
+        self.coordinates = Coordinates(self.x, gradient, *self.penalty)
 
     @abstractmethod
     def sweep(self, order: Array) -> float:
@@ -64,16 +66,18 @@ class Model(ABC):
         """Return the gradient of the loss's model at x."""
 
     @abstractmethod
-    def move(self, x: Array) -> None:
-        """Set x."""
+    def descend_on_support(self, gradient: Array, accuracy: float) -> None:
+        """With the signs fixed the model is a plain quadratic: move towards its minimum.
 
-    @abstractmethod
-    def solve_face(self, face: Array, slopes: Array, accuracy: float) -> Array:
-        """Return the Newton step for the coordinates `face`, which have these slopes."""
+        It is enough to shrink the slopes by the factor `accuracy`.
+        """
 
-    @abstractmethod
-    def sweeps_per_solve(self) -> float:
-        """Return how many sweeps to try before `solve_face` is the better use of time."""
+    def support(self, gradient: Array) -> tuple[Array, Array, Array]:
+        """Return the coordinates that are free to move, their slopes, and the signs to keep."""
+        x, (l1, l1_negative, l2) = self.x, self.penalty
+        face = np.flatnonzero(((x != 0) | (l1_negative == 0)) & (self.diagonal + l2 > 0))
+        signs = np.sign(x) * (l1_negative > 0)
+        return face, (gradient + l2 * x + l1 * signs)[face], signs[face]
 
     def decrease(self, gradient: Array) -> float:
         """Return `q(x0) - q(x)`, given the gradient at x."""
@@ -83,8 +87,16 @@ class Model(ABC):
 
     def gap(self, gradient: Array) -> float:
         """Return the duality gap of the model, over the working set."""
-        penalty = Penalty(*(np.append(strengths, 0.0) for strengths in self.penalty))
-        x, slopes = (np.append(vector, 0.0)[:, None] for vector in (self.x, gradient))
-        is_intercept = self.features == len(self.point.table) - 1
-        diagonal = np.append(np.where(is_intercept, 1e10, 1.0) * self.diagonal, 0.0)
-        return gap(penalty, x, slopes, self.point.value, diagonal)
+        x, least = self.x[:, None], np.where(self.is_intercept, 0.1, EPSILON) * self.diagonal
+        return gap(self.penalty, x, gradient[:, None], self.point.value, least)
+
+
+def first_zero(x: Array, step: Array, signs: Array) -> tuple[Array, int]:
+    """Go along `step` until a coefficient reaches zero. Return the point, and which one, or -1."""
+    crossing = np.flatnonzero((x + step) * signs < 0)
+    if not len(crossing):
+        return x + step, -1
+    first = int(crossing[np.argmax(x[crossing] / step[crossing])])
+    x = x - x[first] / step[first] * step
+    x[first] = x[x * signs < 0] = 0
+    return x, first

@@ -4,22 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.lazy import lazy
-from fastlr.matrix.columns import ColumnPacker
-from fastlr.matrix.layouts import Layout
+from fastlr import memory
+from fastlr.jit import Array, kernel
+from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
-from fastlr.solvers.cd.columns import ColumnModel
+from fastlr.solvers.cd.columns import COLUMN_OVERHEAD, ColumnModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.inner import minimise
 from fastlr.solvers.cd.model import Model
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.newton import Step, newton
+from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.shuffle import Shuffler
-from fastlr.solvers.stopping import gap
+from fastlr.solvers.stopping import gap, least_curvatures
 
-FIRST_WORKING_SET = 100
+NEWCOMERS = 30  # may join the working set at once if dense; proportionally more if sparse
+CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
+USUAL_PASSES = 20.0  # over the columns of one model
+FIRST_DAMPING = 0.05  # as a share of the most curvature that a row can have
 
 
 def cd(start: Point, settings: Settings) -> Iterator[Iterate]:
@@ -31,54 +33,85 @@ class _WorkingSetNewton:
         self._problem, self._tol = problem, settings.tol
         shuffle = Shuffler(settings.seed).shuffle
         self._arrange = shuffle if settings.selection == "random" else np.asarray
-        self._packed: Layout | None = None
-        self._slots = np.full(problem.shape[0], -1)
+        self._damping = 0.0
+        self._passes = USUAL_PASSES  # what a column model is expected to take
 
-    @lazy
-    def _packer(self) -> ColumnPacker:
-        return ColumnPacker(self._problem.samples.X, self._problem.pool)
-
-    def minimise(self, point: Point, moved: float) -> Step:
+    def minimise(self, point: Point, last: Move) -> Step:
         problem = self._problem
+        # A cut step loses the model's zeros, so after one the next few models are more cautious.
+        if last.length < 1 and not problem.quadratic:
+            self._damping = max(4 * self._damping, FIRST_DAMPING)
+        else:
+            self._damping = self._damping / 4 if self._damping > FIRST_DAMPING / 10 else 0.0
         working_set = self._choose(point)
-        model = self._model(point, working_set)
+        model = self._model(point.stiffened(self._damping) if self._damping else point, working_set)
         goal = self._tol * point.value / 2
-        factored = isinstance(model, GramModel)
-        decrease, remaining = minimise(model, self._arrange, 1e-6 if factored else 0.05, goal)
+        decrease, remaining = minimise(model, self._arrange, goal)
+        if isinstance(model, ColumnModel):
+            self._passes = max(self._passes, model.passes)
         direction = np.zeros(problem.shape)
         direction.ravel()[working_set] = model.x - model.origin
-        slack = np.inf
-        if decrease <= goal:
-            gradient = point.loss_gradient + point.hessian_product(direction)
-            table, diagonal = point.table + direction, point.moments[1]
-            slack = gap(problem.penalty, table, gradient, point.value, diagonal)
-        return Step(direction, max(decrease, 0.0), slack, remaining, factored)
+
+        # The driver's test is cheaper, but cannot vouch for free features or see below rounding.
+        settled = decrease <= (goal if problem.has_free_features else 1e-8 * goal)
+        slack = _slack(point, direction) if settled and not self._damping else np.inf
+        cheap = isinstance(model, GramModel) and self._passes == USUAL_PASSES
+        return Step(direction, max(decrease, 0.0), slack, remaining, factored=cheap)
 
     def _choose(self, point: Point) -> Array:
-        l1, l1_negative, _ = (strengths[:, None] for strengths in self._problem.penalty)
-        gradient = point.loss_gradient
-        chosen = (point.table != 0) | (l1_negative == 0)
-        chosen[-1] = self._problem.intercept
-        violations = np.maximum(-gradient - l1, gradient - l1_negative).ravel()
-        candidates = np.flatnonzero((violations > 0) & ~chosen.ravel())
-        room = max(int(np.count_nonzero(chosen)), FIRST_WORKING_SET)
-        if len(candidates) > room:
-            candidates = candidates[np.argpartition(-violations[candidates], room)[:room]]
-        chosen.ravel()[candidates] = True
-        return np.flatnonzero(chosen)
+        """Return the coordinates in use, and those whose gradients most exceed their penalty."""
+        problem, (size, width) = self._problem, self._problem.shape
+        positions, urges = np.empty(size * width, np.intp), np.empty(size * width)
+        l1, l1_negative, _ = problem.penalty
+        rows = size if problem.intercept else size - 1
+        found = _candidates(
+            l1, l1_negative, point.table[:rows], point.loss_gradient, positions, urges
+        )
+        positions, urges = positions[:found], urges[:found]
+        in_use = int(np.count_nonzero(urges == np.inf))
+        sparsity = problem.n_rows * size / (problem.n_entries + problem.n_rows)
+        room = in_use + max(in_use, int(NEWCOMERS * sparsity))
+        if found > room:
+            positions = np.sort(positions[np.argpartition(-urges, room)[:room]])
+        return positions
 
     def _model(self, point: Point, working_set: Array) -> Model:
-        problem = self._problem
-        size, width = problem.shape
-        if size * width <= 400:
-            return GramModel(point, working_set)
+        """Use a Gram matrix if it costs less than the passes that columns have been needing."""
+        problem, columns = self._problem, self._problem.by_columns
+        assert columns is not None
+        counts, width = columns.counts(), problem.shape[1]
         features = working_set // width
-        if self._packed is None or (self._slots[features] < 0).any():
-            wanted = np.abs(point.loss_gradient).max(axis=1) > problem.penalty.l1 / 2
-            wanted[features] = wanted[-1] = True
-            columns = np.flatnonzero(wanted)
-            self._slots[:] = -1
-            self._slots[columns] = np.arange(len(columns))
-            self._packed = None
-            self._packed = self._packer.pack(columns[:-1])
-        return ColumnModel(point, working_set, self._packed, self._slots)
+        distinct = np.unique(features) if width > 1 else features
+        pass_cost = counts[features].sum(dtype=float) + COLUMN_OVERHEAD * len(features) + CALL_COST
+        row_length = counts[distinct].sum(dtype=float) / problem.n_rows
+        products = min(2 * row_length**2, len(distinct) ** 2 / BLAS_ADVANTAGE) * problem.n_rows / 2
+        cells = float(len(distinct) * width) ** 2
+        factoring = float(len(features)) ** 3 / 3 / BLAS_ADVANTAGE
+        gram_cost = products * max(width * (width - 1) / 2, 1) + 30 * cells + factoring
+        if gram_cost <= self._passes * pass_cost and memory.fits(8 * cells):
+            return GramModel(point, working_set)
+        return ColumnModel(point, working_set, columns.packed(problem.pool), counts)
+
+
+def _slack(point: Point, direction: Array) -> float:
+    """Return the gap of the whole model after this step, from the exact Hessian."""
+    gradient = point.loss_gradient + point.hessian_product(direction)
+    gradient -= point.moments[0][:, None] * gradient[-1]
+    table, least = point.table + direction, least_curvatures(point)
+    return gap(point.problem.penalty, table, gradient, point.value, least)
+
+
+@kernel
+def _candidates(
+    l1: Array, l1_negative: Array, table: Array, gradient: Array, positions: Array, urges: Array
+) -> int:
+    found = 0
+    for j in range(len(table)):
+        for c in range(table.shape[1]):
+            urge = max(-gradient[j, c] - l1[j], gradient[j, c] - l1_negative[j])
+            if table[j, c] != 0 or l1_negative[j] == 0:
+                urge = np.inf
+            if urge > 0:
+                positions[found], urges[found] = j * table.shape[1] + c, urge
+                found += 1
+    return found
