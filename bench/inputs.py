@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import polars as pl
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-from bench.data import measurements, planted_target, tfidf, word_counts
+from bench.data import measurements, planted_target, word_counts
 
 # Rows, sparse columns, words in a row and dense columns.
 SIZES = {
@@ -17,17 +18,10 @@ SIZES = {
 }
 
 
-def unsorted(X):
-    """Return X with each row's columns out of order, as `TfidfVectorizer` leaves them."""
-    rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
-    order = np.argsort(rows + np.random.default_rng(0).random(X.nnz))
-    return type(X)((X.data[order], X.indices[order], X.indptr.copy()), shape=X.shape)
-
-
 SPARSE_FORMS = {
-    "csr": lambda X: X.copy(),
-    "csr-unsorted": unsorted,
-    "csr-float32": lambda X: X.astype(np.float32),
+    "csr": lambda X: X.sorted_indices(),
+    "csr-unsorted": lambda X: X.copy(),  # as TfidfVectorizer left it
+    "csr-float32": lambda X: X.sorted_indices().astype(np.float32),
     "csc": lambda X: X.tocsc(),
 }
 FORMS = SPARSE_FORMS | {
@@ -37,6 +31,13 @@ FORMS = SPARSE_FORMS | {
     "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
     "polars": lambda X: pl.DataFrame(X, orient="row"),
 }
+
+
+def vectorised_text(rng, n_rows, n_words, length):
+    counts = word_counts(rng, n_rows, n_words, length)
+    rows = (np.split(part, counts.indptr[1:-1]) for part in (counts.indices, counts.data))
+    documents = [np.repeat(words, n.astype(int)).tolist() for words, n in zip(*rows, strict=True)]
+    return TfidfVectorizer(analyzer=list).fit_transform(documents)
 
 
 class Source(NamedTuple):
@@ -51,8 +52,9 @@ class Source(NamedTuple):
         n_rows, n_words, length, n_columns = SIZES[self.size]
         n_rows = max(200, int(n_rows * self.scale))
         if self.sparse:
-            X = tfidf(word_counts(rng, n_rows, min(n_words, 300) if narrow else n_words, length))
+            X = vectorised_text(rng, n_rows, min(n_words, 300) if narrow else n_words, length)
         else:
             X = measurements(rng, n_rows, n_columns)
-        X = X.astype(np.float32).astype(np.float64)  # so that every form has the same optimum
+        values = X.data if self.sparse else X
+        values[:] = values.astype(np.float32)  # so that every form has the same optimum
         return X, planted_target(rng, X, loss)
