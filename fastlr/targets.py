@@ -92,7 +92,7 @@ def _solve_batch(problem: Problem, units: Units, factor: Factor, Y: Array, tol: 
         rounding = rounding if n_steps else 1e-22 * values + 1e-300
         gradient = multiply_transposed(X, slopes) + l2[:, None] * table
         gradient[-1] *= problem.intercept
-        step = np.column_stack([factor.solve(column) for column in gradient.T])
+        step = factor.solve_columns(gradient)
         table -= step
         gaps = np.abs(np.einsum("jt,jt->t", gradient, step))  # twice the gain, to be safe
         errors = np.maximum(gaps - rounding, 0) / np.maximum(values - gaps, rounding)

@@ -72,8 +72,9 @@ def test_targets_together_equal_targets_alone(model, container):
 
 
 @pytest.mark.parametrize("y", [Y[:5], TARGETS[:5]])
-def test_underdetermined_fit_has_least_norm(y):
-    wide = np.random.default_rng(0).normal(size=(5, 12))
+@pytest.mark.parametrize("width", [12, 800])
+def test_underdetermined_fit_has_least_norm(y, width):
+    wide = np.random.default_rng(0).normal(size=(5, width)) * np.linspace(0.2, 5, width)
     expected = np.linalg.pinv(wide - wide.mean(axis=0), rcond=1e-10) @ (y - y.mean(axis=0))
     assert_allclose(fastlr.LinearRegression().fit(wide, y).coef_, expected.T, atol=1e-8)
 
