@@ -1,15 +1,24 @@
 """Least squares for a table of targets, which share one factorisation where they can."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import qr
 
 from fastlr import memory
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import Units, build_problem
-from fastlr.gate.values import check_finite, read_n_jobs, read_number, read_offset, read_seed
+from fastlr.gate.values import (
+    check_finite,
+    read_n_jobs,
+    read_number,
+    read_offset,
+    read_seed,
+    read_weights,
+)
 from fastlr.jit import Array
-from fastlr.matrix.layouts import n_entries
+from fastlr.matrix.layouts import DenseRows, n_entries, to_dense, to_scipy
 from fastlr.matrix.products import BLAS_ADVANTAGE, gram_cost, multiply, multiply_transposed
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
@@ -22,6 +31,7 @@ from fastlr.threads import open_pool, thread_count
 PASSES_ALONE = 50  # about how many passes over X a target takes without a factorisation
 BATCH_ENTRIES = 2**22  # residuals held at once
 MAX_STEPS = 5
+MAX_SPREAD = 1e3  # of the columns' sizes; a rotation costs the smallest this factor in accuracy
 
 
 def solve_targets(
@@ -30,7 +40,11 @@ def solve_targets(
     """Fit the squared loss to each column of Y, with that column's entry of `l1` and `l2`."""
     count = Y.shape[1]
     alike = count > 1 and not l1.any() and (l2 == l2[0]).all()
-    if alike and _pays_to_factor(A, count, **options):
+    if alike and options["solver"] == "auto" and _can_rotate(A, l2[0], options):
+        return _solve_rotated(A, Y, l1, l2, offset, **options)
+    # Wide data without a penalty has a large null space, which is slow to find in a factor.
+    determined = l2[0] > 0 or A.layout.n_columns <= A.shape[0]
+    if alike and determined and _pays_to_factor(A, count, **options):
         check_finite(Y, "y")
         targets = Y if offset is None else Y - read_offset(offset, *Y.shape)
         fits = _solve_together(A, targets, l2[0], **options)
@@ -41,6 +55,29 @@ def solve_targets(
         return {"y": Y[:, k], "l1": l1[k], "l2": l2[k]}
 
     return solve_columns(A, count, task, offset, loss="squared", **options)
+
+
+def _can_rotate(A: Prepared, l2: float, options: dict[str, Any]) -> bool:
+    """Whether X is dense and wide, and neither the penalty nor rounding tells its columns apart."""
+    plain = options["positive"] is False and options["standardize"] is False
+    wide = isinstance(A.layout, DenseRows) and A.shape[1] > A.shape[0]
+    if not (plain and wide and options.get("penalty_factor") is None):
+        return False
+    sizes = np.abs(to_scipy(A.layout)).max(axis=0).astype(np.float64)
+    alike = sizes.max() / MAX_SPREAD < sizes.min(where=sizes > 0, initial=np.inf)
+    # Dependent rows leave columns of rounding noise, which only a penalty keeps out of the fit.
+    curvature = read_weights(options["sample_weight"], A.shape[0]).sum() * (sizes @ sizes)
+    return bool(alike and l2 > 1e-14 * curvature)
+
+
+def _solve_rotated(A: Prepared, *args: Any, **options: Any) -> list[Fit]:
+    """The solutions are combinations of the rows, so solve in an orthonormal basis of those."""
+    memory.require(2 * A.shape[0] * A.shape[1], "A basis of the rows of X")
+    with open_pool(1):
+        basis, triangle = qr(to_dense(A.layout).T, mode="economic", check_finite=False)
+        fits = solve_targets(Prepared(triangle.T), *args, **options | {"starts": None})
+        coefs = np.array([fit.coef for fit in fits]) @ basis.T
+    return [replace(fit, coef=coef) for fit, coef in zip(fits, coefs, strict=True)]
 
 
 def _pays_to_factor(

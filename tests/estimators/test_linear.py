@@ -79,6 +79,19 @@ def test_underdetermined_fit_has_least_norm(y, width):
     assert_allclose(fastlr.LinearRegression().fit(wide, y).coef_, expected.T, atol=1e-8)
 
 
+@pytest.mark.parametrize("scale", [1, 1e12])
+@pytest.mark.parametrize("model", [fastlr.LinearRegression(), fastlr.Ridge(3.0)], ids=repr)
+def test_wide_targets_together_equal_targets_alone(model, scale):
+    wide = np.random.default_rng(0).normal(size=(12, 30)).astype(np.float32) + 2
+    wide[:, 0] *= scale
+    wide[1] = wide[2]
+    together = clone(model).fit(wide, TARGETS[:12], WEIGHTS[:12])
+    for k in range(3):
+        alone = clone(model).fit(wide, TARGETS[:12, k], WEIGHTS[:12])
+        assert_allclose(together.coef_[k], alone.coef_, atol=1e-8)
+        assert together.intercept_[k] == pytest.approx(alone.intercept_)
+
+
 def test_ridge_with_an_alpha_for_each_target():
     alphas = np.array([0.1, 5.0, 50.0])
     expected = linear_model.Ridge(alphas).fit(X.toarray(), TARGETS).coef_
