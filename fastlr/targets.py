@@ -73,9 +73,10 @@ def _can_rotate(A: Prepared, l2: float, options: dict[str, Any]) -> bool:
 def _solve_rotated(A: Prepared, *args: Any, **options: Any) -> list[Fit]:
     """The solutions are combinations of the rows, so solve in an orthonormal basis of those."""
     memory.require(2 * A.shape[0] * A.shape[1], "A basis of the rows of X")
+    options["starts"] = None
     with open_pool(1):
         basis, triangle = qr(to_dense(A.layout).T, mode="economic", check_finite=False)
-        fits = solve_targets(Prepared(triangle.T), *args, **options | {"starts": None})
+        fits = solve_targets(Prepared(triangle.T), *args, **options)
         coefs = np.array([fit.coef for fit in fits]) @ basis.T
     return [replace(fit, coef=coef) for fit, coef in zip(fits, coefs, strict=True)]
 
