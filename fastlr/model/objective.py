@@ -122,10 +122,16 @@ class Line:
         return max(self._rays.peek(_reach))
 
     def derivatives(self, point: Point) -> tuple[float, float]:
-        """Return the smooth part's slope and curvature along the line, at one of its points."""
-        ridge = self.origin.problem.penalty.l2[:, None] * self.direction
+        """Return the objective's slope and curvature along the line, at one of its points."""
+        problem, direction = point.problem, self.direction
+        ridge = problem.penalty.l2[:, None] * direction
         slope, bend = (self._rays if point is self.origin else point.scored).peek(_derivatives)
-        return slope + np.vdot(ridge, point.table), bend + np.vdot(ridge, self.direction)
+        if not problem.smooth:
+            # At a kink, look ahead from the origin and back from any other point.
+            kink = np.abs(direction) * (1 if point is self.origin else -1)
+            rates = np.where(point.table, np.sign(point.table) * direction, kink)
+            slope += np.sum(problem.penalty.l1 @ rates)
+        return slope + np.vdot(ridge, point.table), bend + np.vdot(ridge, direction)
 
     def at(self, step: float) -> Point:
         problem = self.origin.problem

@@ -8,10 +8,8 @@ import numpy as np
 from fastlr.jit import Array
 from fastlr.model.objective import Line, Point
 from fastlr.solvers.iterate import Iterate
+from fastlr.solvers.line_search import newton_length
 from fastlr.solvers.stopping import EPSILON, MAX_REACH, floor_from_model
-
-SUFFICIENT_DECREASE = 1e-3
-SANE_REACH = 20.0  # a change of log-odds beyond which a failed step is not worth halving
 
 
 class Step(NamedTuple):
@@ -37,7 +35,7 @@ def newton(point: Point, minimise_model: Callable[[Point, Move], Step]) -> Itera
         reach = 0.0 if problem.quadratic else line.reach
         floor = floor_from_model(point, step.decrease, step.slack, reach)
         previous = point
-        length, point = _line_search(line, step.decrease)
+        length, point = newton_length(line, step.decrease)
         move = Move(length, length * reach)
 
         shrinking = step.decrease < last_decrease / 2
@@ -45,7 +43,7 @@ def newton(point: Point, minimise_model: Callable[[Point, Move], Step]) -> Itera
         idle = 0 if point.value < previous.value or shrinking else idle + 1
         # The model is off by the cube of the step, which leaves about the square of its gain.
         scale = max(point.value, problem.rounding, 1e-300)
-        left = 0.0 if problem.quadratic else (step.decrease / scale) ** 2
+        left = 0.0 if problem.quadratic else min(step.decrease / scale, 1.0) ** 2
         yield Iterate(
             point,
             hint=step.remaining / scale + left,
@@ -62,19 +60,3 @@ def _has_run_away(before: Point, after: Point) -> bool:
         return False
     minority = problem.outcome_weights.sum() - problem.outcome_weights.max()
     return bool(before.value - after.value <= 1e-12 * minority)
-
-
-def _line_search(line: Line, decrease: float) -> tuple[float, Point]:
-    origin = line.origin
-    noise = 64 * EPSILON * origin.value + origin.problem.rounding
-    length, point = 1.0, line.at(1.0)
-    # Far from the optimum the logistic loss flattens out, and Newton's steps fall short.
-    if origin.problem.smooth and origin.value - point.value > 1.1 * decrease + noise:
-        while (further := line.at(1.5 * length)).value < point.value and length < 3:
-            length, point = 1.5 * length, further
-    for _ in range(40):
-        if point.value <= origin.value - SUFFICIENT_DECREASE * length * decrease + noise:
-            return length, point
-        length = min(length / 2, SANE_REACH / line.reach if line.reach else length)
-        point = line.at(length)
-    return 0.0, origin

@@ -15,9 +15,9 @@ from scipy.linalg import blas
 from fastlr.jit import Array
 from fastlr.model.objective import Line, Point
 from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.solvers.line_search import best_length
 from fastlr.solvers.linear import add_multiple
 from fastlr.solvers.scaling import Scaling
-from fastlr.solvers.stopping import EPSILON
 
 LBFGS_MEMORY = 6
 RESCALE_AT = (4, 12, 36)  # iterations; the curvatures settle as the fit goes on
@@ -47,9 +47,9 @@ def _descend(point: Point, rule: _Rule) -> Iterator[Iterate]:
     for n_iter in count(1):
         if n_iter in RESCALE_AT and not point.problem.quadratic:
             scaling = Scaling(point)
-        better = _minimise_along(Line(point, rule.direction(point.gradient, scaling)))
+        _, better = best_length(Line(point, rule.direction(point.gradient, scaling)))
         if better is point:
-            better = _minimise_along(Line(point, -scaling.precondition(point.gradient)))
+            _, better = best_length(Line(point, -scaling.precondition(point.gradient)))
         if better is point:
             return
         step, change = better.table - point.table, better.gradient - point.gradient
@@ -58,26 +58,6 @@ def _descend(point: Point, rule: _Rule) -> Iterator[Iterate]:
         point = better
         recent.append(point.value)
         yield Iterate(point, (recent[0] - recent[-1]) / max(point.value, 1e-300))
-
-
-def _minimise_along(line: Line) -> Point:
-    """Newton's method on the step length, kept inside a bracket. Return the origin if it fails."""
-    origin = line.origin
-    first_slope, curvature = line.derivatives(origin)
-    if not (first_slope < 0 < curvature):
-        return origin
-    low, high, length = 0.0, np.inf, -first_slope / curvature
-    for _ in range(50):
-        point = line.at(length)
-        lower = point.value < origin.value * (1 + 4 * EPSILON)
-        slope, curvature = line.derivatives(point)
-        if lower and abs(slope) <= -0.1 * first_slope:
-            return point
-        low, high = (length, high) if lower and slope < 0 else (low, length)
-        length -= slope / max(curvature, 1e-300)
-        if not low < length < min(high, 10 * low or high):
-            length = min((low + high) / 2, 10 * low or high / 10)
-    return line.at(low) if low else origin
 
 
 class _Conjugate:

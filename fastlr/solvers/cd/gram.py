@@ -9,7 +9,9 @@ from fastlr.jit import Array, kernel
 from fastlr.model.objective import Point
 from fastlr.solvers.cd.model import Coordinates, Model, first_zero, update
 
-DAMPING = 1e-12  # of the diagonal; a singular support then gives a long step that ends at a zero
+# Shares of the diagonal to add, until rounding no longer spoils the factorisation. A singular
+# support then gives a long step, which ends at a zero.
+DAMPINGS = 1e-14, 1e-12, 1e-9
 
 
 class GramModel(Model):
@@ -32,9 +34,12 @@ class GramModel(Model):
         face, slopes, signs = self.support(gradient)
         if not len(face):
             return
-        matrix = _submatrix(self._hessian, face)
-        matrix.flat[:: len(face) + 1] += (self.penalty.l2 + DAMPING * self.diagonal)[face]
-        lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        for damping in DAMPINGS:
+            matrix = _submatrix(self._hessian, face)
+            matrix.flat[:: len(face) + 1] += (self.penalty.l2 + damping * self.diagonal)[face]
+            lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+            if not failed:
+                break
         x, leaving = self.x[face], 0
         while leaving >= 0 and not failed:
             step = lapack.dpotrs(lower, -slopes, lower=True)[0]

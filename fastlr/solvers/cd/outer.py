@@ -34,7 +34,8 @@ class _WorkingSetNewton:
         shuffle = Shuffler(settings.seed).shuffle
         self._arrange = shuffle if settings.selection == "random" else np.asarray
         self._damping = 0.0
-        self._passes = USUAL_PASSES  # what a column model is expected to take
+        self._passes = USUAL_PASSES  # what progress on a column model is expected to take
+        self._spent = 0
 
     def minimise(self, point: Point, last: Move) -> Step:
         problem = self._problem
@@ -48,7 +49,8 @@ class _WorkingSetNewton:
         goal = self._tol * point.value / 2
         decrease, remaining = minimise(model, self._arrange, goal)
         if isinstance(model, ColumnModel):
-            self._passes = max(self._passes, model.passes)
+            self._spent += model.passes
+            self._passes = max(self._passes, model.passes, self._spent / 4)
         direction = np.zeros(problem.shape)
         direction.ravel()[working_set] = model.x - model.origin
 

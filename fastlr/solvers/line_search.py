@@ -1,0 +1,61 @@
+"""Step lengths. A trial costs O(rows + columns), so the search can afford to be nearly exact."""
+
+import numpy as np
+
+from fastlr.model.objective import Line, Point
+from fastlr.solvers.stopping import EPSILON
+
+SUFFICIENT_DECREASE = 0.1
+
+
+def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
+    """Take the whole step, unless it gains much less or more than the model's `decrease`."""
+    origin, point = line.origin, line.at(1.0)
+    noise = 64 * EPSILON * origin.value + origin.problem.rounding
+    gain = origin.value - point.value
+    if not gain >= SUFFICIENT_DECREASE * decrease - noise:
+        return _search(line, 1.0, point, longest=1.0)
+    # Far from the optimum the logistic loss flattens out, and Newton's steps fall short.
+    if origin.problem.smooth and gain > 1.1 * decrease + noise:
+        return _search(line, 1.0, point, longest=3.0)
+    return 1.0, point
+
+
+def best_length(line: Line) -> tuple[float, Point]:
+    """Minimise along a direction of any scale."""
+    slope, curvature = line.derivatives(line.origin)
+    if not slope < 0 < curvature:
+        return 0.0, line.origin
+    return _search(line, -slope / curvature, line.at(-slope / curvature), np.inf)
+
+
+def _search(line: Line, length: float, point: Point, longest: float) -> tuple[float, Point]:
+    """Newton's method on the length, inside a bracket. The length is zero if nothing is gained."""
+    origin = line.origin
+    first_slope = line.derivatives(origin)[0]
+    best, low, high = origin, 0.0, np.inf
+    last_move = np.inf
+    for _ in range(60):
+        slope, curvature = line.derivatives(point)
+        lower = point.value < origin.value * (1 + 4 * EPSILON)
+        if lower and (abs(slope) <= -0.1 * first_slope or (slope < 0 and length == longest)):
+            return length, point
+        if lower and slope < 0:
+            best, low = point, length
+        else:
+            high = length
+        if high - low <= 1e-3 * low or not first_slope < 0:
+            break
+        move = -slope / max(curvature, 1e-300)
+        if not low < length + move < high or abs(move) > last_move / 2:
+            move = _split(line, low, high) - length
+        length, last_move = min(length + move, longest), abs(move)
+        point = line.at(length)
+    return low, best
+
+
+def _split(line: Line, low: float, high: float) -> float:
+    """Halve a bracket, on a logarithmic scale since its ends may be far apart."""
+    if high == np.inf:
+        return 2 * low
+    return (low * high) ** 0.5 if low else min(high / 2, 20 / (line.reach or 1e-300))
