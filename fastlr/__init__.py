@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from fastlr.api import prepare, solve
 from fastlr.gate.prepared import Prepared
+from fastlr.paths import Path, path
 from fastlr.results import Fit, Progress
 
 if TYPE_CHECKING:
+    from fastlr import plot
+    from fastlr.estimators.cv_linear import ElasticNetCV, LassoCV
+    from fastlr.estimators.cv_logistic import LogisticRegressionCV
     from fastlr.estimators.linear import ElasticNet, Lasso, LinearRegression, Ridge
     from fastlr.estimators.logistic import LogisticRegression
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
@@ -15,15 +19,21 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ElasticNet",
+    "ElasticNetCV",
     "Fit",
     "Lasso",
+    "LassoCV",
     "LinearRegression",
     "LogisticRegression",
+    "LogisticRegressionCV",
+    "Path",
     "Prepared",
     "Progress",
     "Ridge",
     "SGDClassifier",
     "SGDRegressor",
+    "path",
+    "plot",
     "prepare",
     "solve",
 ]
@@ -31,9 +41,12 @@ __all__ = [
 # Imported on first use, so that `import fastlr` does not import scikit-learn.
 _ESTIMATOR_MODULES = {
     "ElasticNet": "linear",
+    "ElasticNetCV": "cv_linear",
     "Lasso": "linear",
+    "LassoCV": "cv_linear",
     "LinearRegression": "linear",
     "LogisticRegression": "logistic",
+    "LogisticRegressionCV": "cv_logistic",
     "Ridge": "linear",
     "SGDClassifier": "sgd",
     "SGDRegressor": "sgd",
@@ -41,6 +54,8 @@ _ESTIMATOR_MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("fastlr.plot")
     if name not in _ESTIMATOR_MODULES:
         raise AttributeError(f"module 'fastlr' has no attribute {name!r}")
     return getattr(import_module(f"fastlr.estimators.{_ESTIMATOR_MODULES[name]}"), name)

@@ -1,0 +1,170 @@
+"""Cross-validation of paths. Folds share one matrix: a held-out row is a row of weight zero."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastlr import memory
+from fastlr.continuation import Method, default_grid, follow
+from fastlr.gate.prepared import Prepared
+from fastlr.gate.problem import build_problem
+from fastlr.jit import Array
+from fastlr.matrix.layouts import n_entries
+from fastlr.model.losses import evaluate_rows
+from fastlr.model.objective import Point
+from fastlr.multiclass import run_jobs
+from fastlr.paths import FLOATS_PER_POINT, PackedFit
+from fastlr.progress import progress_bar
+from fastlr.threads import Pool, open_pool
+
+UNSEEN = -50.0  # the intercept of a class that a fold's training rows lack
+
+
+class Fold(NamedTuple):
+    weights: Array  # of all rows in the fit; zero for those that it must not see
+    scale: float  # of the strengths
+    test: Array  # the held-out rows
+    test_weights: Array
+
+
+class Trial(NamedTuple):
+    """One fold's fit at one point of the grid."""
+
+    fit: PackedFit
+    loss: float  # its mean over the held-out rows
+    score: float  # higher is better
+
+
+# Given a fold's number, returns what scores a fit from the places of its L1 ratio and strength.
+Scorer: TypeAlias = Callable[[int], Callable[[int, int, PackedFit], float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """The data and the model. `options` are the other arguments of `build_problem`."""
+
+    A: Prepared
+    y: Array
+    loss: str
+    offset: Array | None
+    options: dict[str, Any]
+
+    def grid(self, weights: Array, ratio: float, count: int, eps: float) -> Array:
+        """Return the default strengths of `path`."""
+        with open_pool(1) as pool:
+            problem, _ = self._problem(self.y, self.offset, weights, ratio, pool)
+            return default_grid(problem, count, eps)
+
+    def trials(
+        self, fold: Fold, ratio: float, strengths: Array, method: Method, pool: Pool
+    ) -> Iterator[tuple[int, PackedFit, float]]:
+        """Yield each place in `strengths`, with the fold's fit there and its held-out loss."""
+        y, offset, test_weights, seen = self.y, self.offset, fold.test_weights, np.ones(1, bool)
+        if self.loss == "softmax" and not (seen := np.bincount(y, fold.weights) > 0).all():
+            # An unseen class has no finite optimum, and the same endless loss at every strength.
+            test_weights = test_weights * seen[y[fold.test]]
+            y = np.where(seen, np.cumsum(seen) - 1, 0)[y]
+            offset = None if offset is None else offset[:, seen]
+        problem, units = self._problem(y, offset, fold.weights, ratio, pool)
+        for k, outcome in follow(problem, fold.scale * strengths, method):
+            fit = PackedFit.from_outcome(outcome, units)
+            loss = _mean_loss(outcome.point, fold.test, test_weights)
+            yield k, fit if seen.all() else _with_all_classes(fit, seen), loss
+
+    def _problem(self, y: Array, offset: Any, weights: Array, ratio: float, pool: Pool) -> Any:
+        data = {"loss": self.loss, "sample_weight": weights, "offset": offset}
+        return build_problem(self.A, y, pool, l1=ratio, l2=1 - ratio, **data | self.options)
+
+
+def _mean_loss(point: Point, rows: Array, weights: Array) -> float:
+    """The solver has scored the rows of weight zero too, offsets included."""
+    loss, y = point.problem.loss, point.problem.samples.y[rows]
+    scores = point.per_row("scores").take(rows, axis=0)
+    total = evaluate_rows(loss, y, weights, scores, np.empty_like(scores), np.empty_like(scores))
+    return float(total / weights.sum())
+
+
+def _with_all_classes(fit: PackedFit, seen: Array) -> PackedFit:
+    counts, intercept = np.zeros(len(seen), int), np.full(len(seen), UNSEEN)
+    counts[seen], intercept[seen] = fit.counts, fit.rest.intercept
+    return fit._replace(rest=replace(fit.rest, intercept=intercept), counts=counts)
+
+
+class _Interruptible(Pool):
+    """Calls `checkpoint` at every pass over the data: one iteration can take many seconds."""
+
+    def __init__(self, pool: Pool, checkpoint: Callable[[], None]) -> None:
+        super().__init__(pool.size)
+        self._pool, self._checkpoint = pool, checkpoint
+
+    def map(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
+        self._checkpoint()
+        return self._pool.map(function, shares)
+
+
+def cross_validate(
+    study: Study,
+    make_fold: Callable[[int], Fold],
+    folds: list[int],
+    ratios: Array,
+    strengths: Array,
+    method: Method,
+    *,
+    scorer: Scorer | None,
+    keep_coef: bool,
+    n_jobs: int | None,
+    verbose: int,
+) -> list[Trial]:
+    """Return the trials by fold, then L1 ratio, then strength. `strengths` has a row per ratio.
+
+    The default score is minus the held-out loss.
+    """
+    n_trials = len(folds) * strengths.size
+    memory.require(FLOATS_PER_POINT * n_trials, f"Cross-validation of {n_trials:,} fits")
+    with progress_bar(verbose, "fit", n_trials) as advance:
+
+        def job(number: int, n_threads: int, checkpoint: Callable[..., None]) -> list[Trial]:
+            f, r = divmod(number, len(ratios))
+            fold, judge, found = make_fold(folds[f]), scorer and scorer(folds[f]), {}
+            with open_pool(n_threads) as threads:
+                pool = _Interruptible(threads, checkpoint)
+                for k, fit, loss in study.trials(fold, ratios[r], strengths[r], method, pool):
+                    score = judge(r, k, fit) if judge else -loss
+                    if not keep_coef:
+                        fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
+                    found[k] = Trial(fit, loss, score)
+                    advance(fit.rest.error)
+            return [found[k] for k in sorted(found)]
+
+        work = n_entries(study.A.layout) * len(folds)
+        paths = run_jobs(job, len(folds) * len(ratios), n_jobs, work)
+    return [trial for trials in paths for trial in trials]
+
+
+def summarise(scores: Array) -> tuple[Array, Array]:
+    """Return the mean over the folds, on the first axis, and its standard error.
+
+    A fold with no score anywhere, as for the AUC of a single class, is left out.
+    """
+    scores = scores[~np.isnan(scores).reshape(len(scores), -1).all(axis=1)]
+    if not len(scores):
+        raise ValueError("No fold has a held-out score: all are NaN. Check `cv` and `scoring`.")
+    with np.errstate(invalid="ignore"):
+        return scores.mean(axis=0), scores.std(axis=0) / np.sqrt(max(len(scores) - 1, 1))
+
+
+def choose(scores: Array, strengths: Array, rule: str) -> tuple[int, int]:
+    """Return the places of an L1 ratio and a strength. A tie goes to the stronger penalty.
+
+    `"1se"` keeps the best ratio, and takes its strongest penalty within a standard error.
+    """
+    means, errors = summarise(scores)
+    if np.isnan(means).all():
+        raise ValueError("No strength has a score in every fold. Check `scoring`.")
+    ties = np.where(means == np.nanmax(means), strengths, -1)
+    r, k = divmod(int(ties.argmax()), ties.shape[1])
+    if rule == "1se" and np.isfinite(errors[r, k]):
+        k = int(np.where(means[r] >= means[r, k] - errors[r, k], strengths[r], -1).argmax())
+    return r, k

@@ -1,0 +1,203 @@
+"""`path`: the solutions for a whole grid of penalty strengths, each started from the last."""
+
+import math
+import numbers
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from fastlr import memory
+from fastlr.api import prepare
+from fastlr.continuation import Method, default_grid, follow
+from fastlr.gate.problem import Units, build_problem
+from fastlr.gate.values import (
+    SMALLEST,
+    as_floats,
+    read_choice,
+    read_integer,
+    read_n_jobs,
+    read_nonnegative,
+    read_number,
+    read_seed,
+)
+from fastlr.jit import Array
+from fastlr.matrix.layouts import n_entries
+from fastlr.progress import progress_bar
+from fastlr.results import Fit
+from fastlr.solvers.driver import Outcome
+from fastlr.solvers.iterate import Settings
+from fastlr.solvers.registry import METHODS
+from fastlr.threads import open_pool, thread_count
+
+FLOATS_PER_POINT = 100  # what a point costs to keep, beside its coefficients
+
+
+class PackedFit(NamedTuple):
+    """A fit without its zeros, so that its size does not depend on the width of X."""
+
+    rest: Fit  # with an empty `coef`
+    counts: Array  # of the coefficients in use, for each score
+    features: Array
+    values: Array
+
+    @classmethod
+    def from_outcome(cls, outcome: Outcome, units: Units) -> "PackedFit":
+        narrow = units._replace(n_features=len(outcome.point.table) - 1, columns=slice(None))
+        fit = Fit.from_outcome(outcome, narrow)
+        coef = np.atleast_2d(fit.coef)
+        in_use = coef != 0
+        features = np.flatnonzero(in_use) % coef.shape[1]
+        if not isinstance(units.columns, slice):
+            features = units.columns[features]
+        rest = replace(fit, coef=np.empty(0))
+        return cls(rest, in_use.sum(axis=1), features.astype(np.int32), coef[in_use])
+
+
+def stack(fits: Sequence[PackedFit], n_features: int) -> Any:
+    """Return the coefficients as one sparse matrix, with a row for each fit and score."""
+    _, counts, features, values = zip(*fits, strict=True)
+    indptr = np.cumsum(np.concatenate([[0], *counts]))
+    indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
+    parts = np.concatenate(values), np.concatenate(features), indptr
+    return sp.csr_array(parts, shape=(len(indptr) - 1, n_features))
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """The result of `path`. `path[k]` is the `Fit` at `strengths[k]`, with dense coefficients.
+
+    Attributes
+    ----------
+    strengths : ndarray of shape (n_strengths,)
+    coef : csr_array of shape (n_strengths, n_features)
+        For softmax each strength has `n_classes` consecutive rows.
+    intercept : ndarray of shape (n_strengths,), or (n_strengths, n_classes) for softmax
+    objective, error, status, n_iter : ndarray of shape (n_strengths,)
+        See `Fit`.
+    feature_names : list of str, or None unless X was a data frame
+    """
+
+    strengths: Array
+    coef: Any
+    intercept: Array
+    objective: Array
+    error: Array
+    status: Array
+    n_iter: Array
+    feature_names: list[str] | None = field(repr=False)
+    _fits: list[Fit] = field(repr=False)
+
+    @property
+    def converged(self) -> bool:
+        """Whether every point is within `tol` of its optimum."""
+        return all(fit.converged for fit in self._fits)
+
+    def __len__(self) -> int:
+        return len(self.strengths)
+
+    def __getitem__(self, k: int) -> Fit:
+        fit = self._fits[k]
+        width = np.size(fit.intercept)
+        coef = self.coef[k % len(self) * width + np.arange(width)].toarray()
+        return replace(fit, coef=coef if width > 1 else coef[0])
+
+    def __iter__(self) -> Iterator[Fit]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def read_grid(grid: Any, name: str) -> int | Array:
+    """Read either how many values to choose, or the values themselves."""
+    if isinstance(grid, numbers.Integral):
+        count = read_integer(grid, name, 1)
+        memory.require(FLOATS_PER_POINT * count, f"A path of {count:,} points")
+        return count
+    values = as_floats(grid, name)
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} must be a count or a non-empty list of values, not {grid!r}.")
+    return np.asarray(read_nonnegative(values, name, len(values), "values"))
+
+
+def read_method(solver: Any, tol: Any, max_iter: Any, selection: Any, random_state: Any) -> Method:
+    order = read_choice(selection, "selection", ("random", "cyclic"))
+    return Method(
+        read_choice(solver, "solver", METHODS),
+        Settings(read_number(tol, "tol"), read_seed(random_state), order),
+        None if max_iter is None else read_integer(max_iter, "max_iter", 0),
+    )
+
+
+def path(
+    X: Any,
+    y: Any,
+    loss: str = "logistic",
+    *,
+    strengths: Any = 100,
+    l1_ratio: float = 1.0,
+    eps: float = 1e-3,
+    intercept: bool = True,
+    sample_weight: Any = None,
+    offset: Any = None,
+    penalty_factor: Any = None,
+    standardize: bool = False,
+    positive: bool = False,
+    solver: str = "auto",
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+    selection: str = "random",
+    n_jobs: int | None = None,
+    random_state: Any = None,
+    verbose: int = 0,
+) -> Path:
+    """Do as `solve` with `l1 = strength * l1_ratio` and `l2 = strength - l1`, for many strengths.
+
+    Bad input raises; trouble at a point is reported in `Path.status`, with no warning.
+
+    Parameters
+    ----------
+    strengths : int or array
+        The strengths, in any order, or how many to space evenly in their logarithm. That grid
+        falls from where the first penalised coefficient is about to leave zero. With no L1 part,
+        it falls from where the coefficients have a tenth of a degree of freedom at most.
+    l1_ratio : float
+        From 0, for L2, to 1, for L1.
+    eps : float
+        The last strength of that grid over its first. With no L1 part it is `eps ** 2`.
+    X, y, loss, intercept, sample_weight, offset, penalty_factor, standardize, positive
+        See `solve`.
+    solver, tol, max_iter, selection, n_jobs, random_state, verbose
+        See `solve`. `tol` and `max_iter` hold for each point.
+
+    Returns
+    -------
+    Path
+    """
+    method = read_method(solver, tol, max_iter, selection, random_state)
+    grid, eps = read_grid(strengths, "strengths"), read_number(eps, "eps", SMALLEST, 1)
+    ratio = read_number(l1_ratio, "l1_ratio", 0, 1)
+    A = prepare(X)
+    with open_pool(thread_count(read_n_jobs(n_jobs), n_entries(A.layout))) as pool:
+        data = {"loss": loss, "sample_weight": sample_weight, "offset": offset}
+        model = {"intercept": intercept, "standardize": standardize, "positive": positive}
+        options: dict[str, Any] = data | model | {"penalty_factor": penalty_factor}
+        problem, units = build_problem(A, y, pool, l1=ratio, l2=1 - ratio, **options)
+        if isinstance(grid, int):
+            grid = default_grid(problem, grid, eps)
+        if not ratio:
+            memory.require(3 * len(grid) * math.prod(problem.shape), "A path with no L1 penalty")
+        found = {}
+        with progress_bar(verbose, "fit", len(grid)) as advance:
+            for k, outcome in follow(problem, grid, method):
+                found[k] = PackedFit.from_outcome(outcome, units)
+                advance(outcome.error)
+
+    packed = [found[k] for k in range(len(grid))]
+    fits = [fit.rest for fit in packed]
+    columns = {
+        name: np.array([getattr(fit, name) for fit in fits])
+        for name in ("intercept", "objective", "error", "status", "n_iter")
+    }
+    names = list(map(str, X.columns)) if X is not A and hasattr(X, "columns") else None
+    return Path(grid, stack(packed, A.shape[1]), **columns, feature_names=names, _fits=fits)

@@ -1,0 +1,262 @@
+import pickle
+import signal
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import linear_model, metrics
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    check_estimator,
+)
+
+import fastlr
+from fastlr import ElasticNetCV, LassoCV, LogisticRegressionCV, continuation, threads
+from tests.reference import make_data
+
+RNG = np.random.default_rng(0)
+WEIGHTS, OFFSETS = RNG.integers(0, 4, 120).astype(float), RNG.normal(size=(120, 3)) / 2
+SPLITS = list(KFold(3, shuffle=True, random_state=0).split(WEIGHTS))
+CS = [0.3, 0.02, 5.0]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [LogisticRegressionCV(Cs=2, cv=2), LassoCV(alphas=3, cv=2), ElasticNetCV(alphas=3, cv=2)],
+    ids=repr,
+)
+def test_passes_every_estimator_check(model):
+    results = check_estimator(model, on_skip=None, on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    check_dataframe_column_names_consistency(type(model).__name__, model)
+
+
+@pytest.mark.parametrize("scoring", [None, "neg_brier_score", "accuracy"])
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_classifier_folds_equal_fits_that_never_saw_the_held_out_rows(loss, scoring):
+    X, y = make_data(loss)
+    offset = OFFSETS if loss == "softmax" else OFFSETS[:, 0]
+    options = {"standardize": True, "class_weight": "balanced", "tol": 1e-12}
+    search = LogisticRegressionCV(Cs=CS, l1_ratios=[0, 0.7], cv=SPLITS, scoring=scoring, **options)
+    if scoring == "neg_brier_score" and loss == "softmax":
+        pytest.importorskip("sklearn", "1.7")
+    search.fit(X, y, WEIGHTS, offset)
+    for f, r, k in np.ndindex(search.scores_.shape):
+        train, test = SPLITS[f]
+        model = fastlr.LogisticRegression(C=CS[k], l1_ratio=search.l1_ratios[r], **options)
+        model.fit(X[train], y[train], WEIGHTS[train], offset[train])
+        found = search.coefs_paths_[f, r, k]
+        assert_allclose(found, np.column_stack([model.coef_, model.intercept_]), atol=1e-6)
+        proba = model.predict_proba(X[test], offset[test])
+        if scoring == "accuracy":
+            expected = np.average(proba.argmax(axis=1) == y[test], weights=WEIGHTS[test])
+        else:
+            measure = metrics.brier_score_loss if scoring else metrics.log_loss
+            proba = proba[:, 1] if loss == "logistic" else proba
+            expected = -measure(y[test], proba, sample_weight=WEIGHTS[test])
+        assert search.scores_[f, r, k] == pytest.approx(expected, abs=1e-6)
+    assert search.scores_.mean(axis=0).max() == pytest.approx(
+        search.scores_[:, search.l1_ratios.index(search.l1_ratio_), CS.index(search.C_)].mean()
+    )
+    final = fastlr.LogisticRegression(C=search.C_, l1_ratio=search.l1_ratio_, **options)
+    assert_array_equal(search.coef_, final.fit(X, y, WEIGHTS, offset).coef_)
+
+
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_regression_folds_equal_fits_that_never_saw_the_held_out_rows(scoring):
+    X, y = make_data("squared")
+    offset, options = OFFSETS[:, 0], {"standardize": True, "positive": True}
+    search = ElasticNetCV(alphas=4, cv=SPLITS, scoring=scoring, **options)
+    search.fit(X, y, WEIGHTS, offset)
+    for f, k in np.ndindex(3, 4):
+        train, test = SPLITS[f]
+        model = fastlr.ElasticNet(search.alphas_[k], **options)
+        model.fit(X[train], y[train], WEIGHTS[train], offset[train])
+        pair = y[test], model.predict(X[test], offset[test])
+        mse = metrics.mean_squared_error(*pair, sample_weight=WEIGHTS[test])
+        r2 = metrics.r2_score(*pair, sample_weight=WEIGHTS[test])
+        assert search.mse_path_[k, f] == pytest.approx(mse)
+        assert search.scores_[f, 0, k] == pytest.approx(r2 if scoring else -mse)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("LassoCV", {}), ("ElasticNetCV", {"l1_ratio": [0.2, 0.9]})]
+)
+def test_regression_agrees_with_scikit_learn(name, options):
+    X, y = make_data("squared")
+    ours = getattr(fastlr, name)(alphas=10, **options).fit(X, y, WEIGHTS)
+    count = "n_alphas" if linear_model.LassoCV().alphas is None else "alphas"
+    theirs = getattr(linear_model, name)(tol=1e-12, **{count: 10}, **options)
+    theirs.fit(X.toarray(), y, WEIGHTS)
+    for attribute in ("alphas_", "alpha_", "mse_path_", "coef_", "intercept_"):
+        assert_allclose(getattr(ours, attribute), getattr(theirs, attribute), 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("refit", [True, False])
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_classifier_agrees_with_scikit_learn(loss, refit):
+    pytest.importorskip("sklearn", "1.8")
+    X, y = make_data(loss)
+    options = {"Cs": 5, "l1_ratios": [0.0], "scoring": "neg_log_loss", "refit": refit}
+    options |= {"use_legacy_attributes": False, "solver": "newton-cholesky", "tol": 1e-10}
+    ours = LogisticRegressionCV(**options).fit(X, y, WEIGHTS + 1)
+    theirs = linear_model.LogisticRegressionCV(**options).fit(X, y, WEIGHTS + 1)
+    for name in ("Cs_", "C_", "l1_ratio_", "scores_", "coefs_paths_", "coef_", "intercept_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-6, strict=True)
+    assert ours.n_iter_.shape == theirs.n_iter_.shape
+    assert ours.score(X, y) == pytest.approx(theirs.score(X, y))
+
+
+@pytest.mark.parametrize("name", ["LogisticRegressionCV", "LassoCV", "ElasticNetCV"])
+def test_takes_the_parameters_of_scikit_learns_class(name):
+    pytest.importorskip("sklearn", "1.9")
+    model = getattr(fastlr, name)(**getattr(linear_model, name)().get_params())
+    assert model.fit(*make_data()).converged_
+
+
+def test_one_standard_error_rule():
+    X, y = make_data("squared")
+    best, simple = (LassoCV(alphas=30, rule=rule).fit(X, y) for rule in ("min", "1se"))
+    means = best.mse_path_.mean(axis=1)
+    limit = means.min() + best.mse_path_[means.argmin()].std(ddof=1) / np.sqrt(5)
+    assert simple.alpha_ == best.alphas_[means <= limit].max() > best.alpha_
+
+
+def test_tie_goes_to_the_stronger_penalty():
+    model = LogisticRegressionCV(Cs=[1, 0.1, 10], scoring=lambda model, X, y: 1.0)
+    assert model.fit(*make_data()).C_ == 0.1
+
+
+@pytest.mark.parametrize(
+    ("kind", "splitter"),
+    [(LassoCV, GroupKFold(3)), (LogisticRegressionCV, StratifiedGroupKFold(3))],
+)
+def test_groups_stay_together(kind, splitter):
+    X, y = make_data()
+    groups, grid = np.arange(120) % 7, {"alphas" if kind is LassoCV else "Cs": 3}
+    expected = kind(cv=list(splitter.split(X, y, groups)), **grid).fit(X, y).scores_
+    for folds in (splitter, 3):
+        assert_array_equal(kind(cv=folds, **grid).fit(X, y, groups=groups).scores_, expected)
+
+
+def test_rows_drawn_twice_count_twice():
+    X, y = make_data("squared")
+    train, test = np.arange(100) % 60, np.arange(60, 120)
+    search = LassoCV(alphas=[0.05], cv=[(train, test)]).fit(X, y)
+    model = fastlr.Lasso(0.05).fit(X[train], y[train])
+    assert search.mse_path_ == pytest.approx(np.mean((model.predict(X[test]) - y[test]) ** 2))
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy", "top_k_accuracy"])
+def test_fold_that_lacks_a_class(scoring):
+    X, y = make_data("softmax")
+    y = np.where(np.isin(np.arange(120), SPLITS[0][1][:2]), 0, y + 1)
+    search = LogisticRegressionCV(Cs=CS, cv=SPLITS, scoring=scoring).fit(X, y)
+    assert search.converged_
+    assert np.isfinite(search.scores_).all()
+    train, test = SPLITS[0]
+    model = fastlr.LogisticRegression(C=CS[0]).fit(X[train], y[train])
+    assert_allclose(search.coefs_paths_[0, 0, 0, 1:, :-1], model.coef_, atol=1e-8)
+    if scoring is None:
+        expected = -metrics.log_loss(y[test[2:]], model.predict_proba(X[test[2:]]))
+        assert search.scores_[0, 0, 0] == pytest.approx(expected)
+
+
+def test_fold_with_one_class_is_left_out():
+    X, _ = make_data()
+    y = np.isin(np.arange(120), SPLITS[1][1][:9])
+    with pytest.warns(UserWarning, match="1 of 3 folds are left out"):
+        search = LogisticRegressionCV(Cs=CS, cv=SPLITS).fit(X, y)
+    assert np.isnan(search.scores_[:, 0, 0]).tolist() == [False, True, False]
+    assert np.isnan(search.coefs_paths_[:, 0, 0, 0, 0]).tolist() == [False, True, False]
+    with pytest.raises(ValueError, match="no usable fold"):
+        LogisticRegressionCV(cv=SPLITS[1:2]).fit(X, y)
+
+
+def test_string_labels_reach_named_and_own_scorers():
+    X, y = make_data()
+    words = np.where(y, "yes", "no")
+
+    def f1(model, X, y):
+        return metrics.f1_score(y, model.predict(X), pos_label="yes")
+
+    named, own = (LogisticRegressionCV(Cs=CS, scoring=s).fit(X, words) for s in ("f1", f1))
+    assert_array_equal(named.scores_, own.scores_)
+    assert named.score(X, words) == own.score(X, words) == f1(named, X, words)
+
+
+def test_converged_covers_the_folds():
+    X = np.arange(12.0)[:, None]
+    y = np.array([1, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1])  # separable but for the first row
+    splits = [(np.arange(2, 12), np.arange(2))]
+    with pytest.warns(ConvergenceWarning, match="1 of the 2 fits.*separated"):
+        search = LogisticRegressionCV(Cs=[1, np.inf], cv=splits).fit(X, y)
+    assert (search.C_, search.converged_, search.error_) == (1, False, np.inf)
+
+
+def test_wide_data_keeps_no_dense_paths():
+    X, y = make_data()
+    wide = sp.csr_array((X.data, X.indices * 2**21, X.indptr), shape=(120, 2**24))
+    expected = LogisticRegressionCV().fit(X, y)
+    tracemalloc.start()
+    search = LogisticRegressionCV().fit(wide, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * search.coef_.nbytes
+    assert_allclose(search.scores_, expected.scores_)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "value"),
+    [(LogisticRegressionCV, "Cs", bad) for bad in (0, [], [0], [np.nan], 1.0)]
+    + [(LogisticRegressionCV, "l1_ratios", bad) for bad in ([], [2], ["a"])]
+    + [(LogisticRegressionCV, "use_legacy_attributes", True), (LassoCV, "alphas", [-1])]
+    + [(LassoCV, "rule", "best"), (LassoCV, "scoring", ["r2"]), (LassoCV, "scoring", "best")]
+    + [(LassoCV, "cv", []), (LassoCV, "cv", [([0], [120])]), (ElasticNetCV, "l1_ratio", -1)],
+)
+def test_bad_parameter_is_named(kind, name, value):
+    with pytest.raises(ValueError, match=name):
+        kind(**{name: value}).fit(*make_data())
+
+
+def test_threads_change_no_bit(monkeypatch, capsys):
+    monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
+    one, three = (
+        LogisticRegressionCV(Cs=CS, l1_ratios=[0, 1], n_jobs=n_jobs, verbose=1).fit(*make_data())
+        for n_jobs in (1, 3)
+    )
+    assert_array_equal(one.coefs_paths_, three.coefs_paths_)
+    assert_array_equal(one.scores_, three.scores_)
+    assert "30/30" in capsys.readouterr().err
+
+
+def test_interrupt_stops_every_fold_within_a_pass_and_leaves_the_model(monkeypatch):
+    monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
+    model = LassoCV(alphas=2, n_jobs=2).fit(*make_data())
+    before, n_threads = pickle.dumps(model), threading.active_count()
+    both_running, pause, finished = threading.Barrier(2), threading.Event(), []
+
+    def endless_iteration(name, start, *_):
+        both_running.wait(10)
+        if threading.current_thread() is threading.main_thread():
+            signal.raise_signal(signal.SIGINT)
+        for _ in range(1000):
+            start.hessian_product(start.table)
+            pause.wait(0.01)
+        finished.append(True)
+
+    monkeypatch.setattr(continuation, "run", endless_iteration)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(*make_data())
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert not finished
+    assert threading.active_count() == n_threads
+    assert pickle.dumps(model) == before

@@ -1,0 +1,142 @@
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+
+import fastlr
+from tests.reference import Reference, make_data
+
+LOSSES = ["logistic", "softmax", "squared"]
+FACTORS = np.array([0, 1, 3, 0.5, 1, 0, 2, 1])
+
+
+def awkward_options(loss, n):
+    rng = np.random.default_rng(1)
+    offset = rng.normal(size=(n, 3) if loss == "softmax" else n) / 2
+    return {"sample_weight": rng.integers(0, 4, n), "offset": offset}
+
+
+@pytest.mark.parametrize("ratio", [1, 0.5, 0])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_point_is_optimal(loss, ratio):
+    X, y = make_data(loss)
+    data = awkward_options(loss, len(y))
+    path = fastlr.path(X, y, loss, strengths=8, l1_ratio=ratio, penalty_factor=FACTORS, **data)
+    assert path.converged
+    for strength, fit in zip(path.strengths, path, strict=True):
+        l1, l2 = strength * ratio * FACTORS, strength * (1 - ratio) * FACTORS
+        reference = Reference(X, y, loss, l1=l1, l2=l2, **data)
+        assert reference.error(fit.coef, fit.intercept) <= 1e-6
+        assert fit.objective == pytest.approx(reference.objective(fit.coef, fit.intercept))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"intercept": False},
+        {"penalty_factor": FACTORS},
+        {"standardize": True, "l1_ratio": 0.3},
+        {"positive": True, "penalty_factor": FACTORS},
+    ],
+    ids=lambda options: "-".join(options),
+)
+@pytest.mark.parametrize("awkward", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_grid_starts_where_the_first_coefficient_enters(loss, awkward, options):
+    X, y = make_data(loss)
+    options = options | (awkward_options(loss, len(y)) if awkward else {})
+    first, second = fastlr.path(X, y, loss, strengths=2, eps=1 - 1e-4, tol=1e-12, **options)
+    penalised = options.get("penalty_factor", np.ones(8)) > 0
+    assert not first.coef[..., penalised].any()
+    assert second.coef[..., penalised].any()
+
+
+def test_l2_grid_runs_from_next_to_nothing_to_next_to_no_penalty():
+    X, y = make_data("squared")
+    path = fastlr.path(1e4 * X, y, "squared", l1_ratio=0, strengths=5)
+    free = fastlr.solve(1e4 * X, y, "squared", l2=0).coef
+    assert np.linalg.norm(path[0].coef) < 0.1 * np.linalg.norm(free)
+    assert_allclose(path[-1].coef, free, rtol=1e-2)
+
+
+@pytest.mark.parametrize("solver", ["auto", "saga"])
+def test_given_strengths_keep_their_order(solver):
+    X, y = make_data()
+    strengths = [1.0, 0.0, 5.0, 1.0, 300.0]
+    path = fastlr.path(fastlr.prepare(X), y, strengths=strengths, positive=True, solver=solver)
+    assert_array_equal(path.strengths, strengths)
+    for strength, fit in zip(strengths, path, strict=True):
+        assert (
+            Reference(X, y, l1=strength, l2=0, positive=True).error(fit.coef, fit.intercept) < 1e-6
+        )
+
+
+def test_softmax_has_a_row_for_each_strength_and_class():
+    path = fastlr.path(*make_data("softmax"), "softmax", strengths=4)
+    assert path.intercept.shape == (4, 3)
+    assert_array_equal(path.coef.toarray().reshape(4, 3, 8), [fit.coef for fit in path])
+    assert path.coef.nnz == np.count_nonzero(path.coef.toarray())
+
+
+@pytest.mark.parametrize("ratio", [0, 1])
+def test_memory_follows_the_columns_in_use(ratio):
+    X, y = make_data()
+    narrow = fastlr.path(X, y, strengths=20, l1_ratio=ratio)
+    wide = sp.csr_array((X.data, X.indices * 2**21 + 5, X.indptr), shape=(len(y), 2**24))
+    A = fastlr.prepare(wide)
+    fastlr.path(A, y, strengths=2, l1_ratio=ratio)  # compiles
+    tracemalloc.start()
+    path = fastlr.path(A, y, strengths=20, l1_ratio=ratio)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22
+    assert_array_equal(path.coef.indices, narrow.coef.indices * 2**21 + 5)
+    assert_allclose(path.coef.data, narrow.coef.data, atol=1e-8)
+
+
+def test_trouble_is_reported_point_by_point():
+    X = np.arange(8.0)[:, None]
+    path = fastlr.path(X, X[:, 0] > 3, strengths=[1, 0])
+    assert path.status.tolist() == ["converged", "separated"]
+    assert not path.converged
+    assert set(fastlr.path(X, np.ones(8), strengths=3).status) == {"one_class"}
+
+
+def test_constant_target_needs_no_coefficient():
+    path = fastlr.path(make_data()[0], np.full(120, 0.3), "squared", strengths=3)
+    assert path.converged
+    assert path.coef.nnz == 0
+    assert_array_equal(path.intercept, 0.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("strengths", bad) for bad in (0, [], [-1], [np.nan], [[1]], 0.5, "auto")]
+    + [("l1_ratio", 2), ("eps", 0), ("eps", 2), ("solver", "best"), ("tol", -1)],
+)
+def test_bad_option_is_named(name, value):
+    with pytest.raises(ValueError, match=name):
+        fastlr.path(*make_data(), **{name: value})
+
+
+def test_impossible_grid_is_refused():
+    with pytest.raises(MemoryError, match="points"):
+        fastlr.path(*make_data(), strengths=10**13)
+
+
+def test_verbose_counts_the_points(capsys):
+    fastlr.path(*make_data(), strengths=7, verbose=1)
+    shown = capsys.readouterr().err
+    assert "7/7" in shown
+    assert "error" in shown
+
+
+def test_needs_neither_scikit_learn_nor_matplotlib():
+    code = "import fastlr, sys; fastlr.path, fastlr.plot.path; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sklearn", "matplotlib"} & set(modules)
