@@ -10,6 +10,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -35,7 +36,7 @@ class Match(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Judges several binary models, one for each row of `coef`, by the worst of them."""
+    """Judges several models, one for each row of `coef`, by the worst of them."""
 
     case: Case
     judges: list[Judge]
@@ -48,20 +49,40 @@ class Panel(NamedTuple):
 L2, RIDGE = Case("sweep", l2=1), Case("sweep", "squared", l2=1)
 SOFTMAX, LASSO = L2._replace(loss="softmax"), RIDGE._replace(l1=1, l2=0)
 L2_ORIGIN, L1_ORIGIN = Case("sweep", l2=1, intercept=False), Case("sweep", l1=1, intercept=False)
-GRID = [0.1, 0.3, 1.0, 3.0]
+GRID = [0.03, 0.1, 0.3, 1.0]  # of C; like STRENGTHS, it ends at the penalty of the cases above
+STRENGTHS = np.geomspace(30, 1, 10)
+
+
+def judge_each_class(case, X, y):
+    binary = case._replace(loss="logistic")
+    return Panel(case, [certified_judge(binary, X, y == k) for k in np.unique(y)])
+
+
+def judge_each_pair(case, X, y):
+    binary = case._replace(loss="logistic")
+    pairs = [(np.isin(y, pair), pair[1]) for pair in combinations(np.unique(y), 2)]
+    return Panel(case, [certified_judge(binary, X[rows], y[rows] == k) for rows, k in pairs])
+
+
+def judge_each_strength(case, X, y):
+    return Panel(case, [certified_judge(case._replace(l1=l1), X, y) for l1 in STRENGTHS])
 
 
 @cache
-def judge_of(source, case, narrow=False, scheme=None):
-    X, y = source.load("softmax" if scheme else case.loss, narrow)
-    if scheme is None:
-        return certified_judge(case, X, y)
-    if scheme == "ovr":
-        tasks = [(X, y == k) for k in np.unique(y)]
-    else:
-        pairs = [(np.isin(y, pair), pair[1]) for pair in combinations(np.unique(y), 2)]
-        tasks = [(X[rows], y[rows] == second) for rows, second in pairs]
-    return Panel(case, [certified_judge(case, *task) for task in tasks])
+def judge_of(source, case, narrow, appoint):
+    return appoint(case, *source.load(case.loss, narrow))
+
+
+def fit_path(case, X, y):
+    path = fastlr.path(X, y, case.loss, strengths=STRENGTHS, intercept=case.intercept)
+    assert path.converged, f"fastlr did not converge on {case}"
+    return path.coef.toarray(), path.intercept
+
+
+def fit_lasso_path(case, X, y, tol):
+    X = X.tocsc() if sp.issparse(X) else X
+    coefs = linear_model.lasso_path(X, y, alphas=STRENGTHS / len(y), tol=tol, max_iter=100_000)[1]
+    return coefs.T, np.zeros(len(STRENGTHS))
 
 
 def fit_solve(case, X, y):
@@ -76,14 +97,17 @@ def fit_wrapped(wrapper, case, X, y, tol):
     return np.vstack(coefs), np.hstack(intercepts)
 
 
-def fitting(case, peer, ours=fit_fastlr, narrow=False, scheme=None, **options):
+fit_ovr = partial(fit_wrapped, OneVsRestClassifier)
+fit_ovo = partial(fit_wrapped, OneVsOneClassifier)
+
+
+def fitting(case, peer, ours=fit_fastlr, narrow=False, appoint=certified_judge, **options):
     """A fit to the judge's accuracy, against the peer at its loosest tolerance that counts."""
     peer = SKLEARN.get(peer, peer)
-    options |= {"multi_class": scheme} if scheme else {}
 
     def door(trial):
-        X, y = trial.source.load("softmax" if scheme else case.loss, narrow)
-        judge = judge_of(trial.source, case, narrow, scheme)
+        X, y = trial.source.load(case.loss, narrow)
+        judge = judge_of(trial.source, case, narrow, appoint)
         fit = partial(ours, case, trial.form(X), y, **options)
         assert judge.error(*fit()) <= ACCURACY, "fastlr missed the optimum"
         timing = trial.worker.time(peer, trial.form(X), y, judge, trial.cap)
@@ -103,7 +127,7 @@ def calling(prepare, loss="logistic"):
 
 
 def tuning(build, case, peer):
-    """Many fits by `build(library, **options)`. The peer's tolerance is the one `case` needs."""
+    """Fits by `build(library, n_rows, **options)`, the peer's at the tol that `case` needs."""
 
     def door(trial):
         tol = fitting(case, peer)(trial).timing.tol
@@ -111,7 +135,7 @@ def tuning(build, case, peer):
 
         def prepare(library, X, y):
             options = {} if library is fastlr else {"tol": tol, "max_iter": 100_000}
-            return partial(build(library, **options).fit, X, y)
+            return partial(build(library, len(y), **options).fit, X, y)
 
         return calling(prepare, case.loss)(trial)
 
@@ -144,8 +168,16 @@ def partial_fit(library, X, y, rows):
     return partial(model.partial_fit(X, y, classes=[0, 1]).partial_fit, X, y)
 
 
-def grid_search(library, **options):
+def grid_search(library, n_rows, **options):
     return GridSearchCV(library.LogisticRegression(**options), {"C": GRID}, cv=3, n_jobs=2)
+
+
+def logistic_cv(library, n_rows, **options):
+    return library.LogisticRegressionCV(Cs=GRID, cv=3, scoring="neg_log_loss", n_jobs=-1, **options)
+
+
+def linear_cv(name, library, n_rows, **options):
+    return getattr(library, name)(alphas=STRENGTHS / n_rows, cv=3, n_jobs=-1, **options)
 
 
 DOORS = {
@@ -154,8 +186,8 @@ DOORS = {
     "logistic-elasticnet": fitting(L1_ORIGIN._replace(l2=1), "saga"),
     "softmax": fitting(SOFTMAX, "lbfgs"),
     "softmax-l1": fitting(L1_ORIGIN._replace(loss="softmax"), "saga"),
-    "ovr": fitting(L2, partial(fit_wrapped, OneVsRestClassifier), scheme="ovr"),
-    "ovo": fitting(L2, partial(fit_wrapped, OneVsOneClassifier), scheme="ovo"),
+    "ovr": fitting(SOFTMAX, fit_ovr, appoint=judge_each_class, multi_class="ovr"),
+    "ovo": fitting(SOFTMAX, fit_ovo, appoint=judge_each_pair, multi_class="ovo"),
     "LinearRegression": fitting(RIDGE._replace(l2=0), "LinearRegression", narrow=True),
     "Ridge": fitting(RIDGE, "auto"),
     "Lasso": fitting(LASSO, "cd"),
@@ -186,4 +218,12 @@ DOORS = {
     "predict_log_proba": predicting("predict_log_proba"),
     "pickle": using(lambda model, _: lambda: pickle.loads(pickle.dumps(model))),
     "GridSearchCV": tuning(grid_search, L2, "lbfgs"),
+    "path": fitting(
+        LASSO._replace(intercept=False), fit_lasso_path, fit_path, appoint=judge_each_strength
+    ),
+    "LogisticRegressionCV": tuning(logistic_cv, L2, "lbfgs"),
+    "LassoCV": tuning(partial(linear_cv, "LassoCV"), LASSO, "cd"),
+    "ElasticNetCV": tuning(
+        partial(linear_cv, "ElasticNetCV"), LASSO._replace(l1=0.5, l2=0.5), "cd"
+    ),
 }
