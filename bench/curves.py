@@ -27,7 +27,7 @@ COLOURS = {
     "cyanure": "#4a9d7c",
     "skglm": "#8d6cb0",
 }
-FLOOR = ACCURACY / 10  # the judge cannot tell much smaller errors apart
+FLOOR = ACCURACY / 10  # smaller errors, which the judge can hardly tell apart, are drawn here
 
 
 def descend(attempt, cap):
@@ -62,7 +62,7 @@ def frontier(points):
     for seconds, error in sorted(points):
         if error < best:
             best = error
-            yield seconds, max(error, FLOOR / 100)
+            yield seconds, max(error, FLOOR)
 
 
 def draw(panels):
@@ -80,7 +80,7 @@ def draw(panels):
                 (lines[library],) = axes.loglog(*zip(*curve, strict=True), "o-", **style)
         axes.axhline(ACCURACY, color="0.55", linestyle=":", linewidth=1, zorder=0)
         axes.set_title(title, loc="left", fontsize=11)
-        axes.set(xlabel="seconds", ylim=(FLOOR, 1), yticks=[1, 1e-2, 1e-4, 1e-6])
+        axes.set(xlabel="seconds", ylim=(FLOOR / 2, 1.5), yticks=[1, 1e-2, 1e-4, 1e-6])
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())
