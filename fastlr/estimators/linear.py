@@ -9,6 +9,7 @@ from fastlr.api import prepare
 from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.labels import require_target
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
+from fastlr.estimators.summarizing import Summarized
 from fastlr.gate.values import as_floats, read_flag, read_nonnegative, read_number, read_weights
 from fastlr.jit import Array
 from fastlr.results import Fit
@@ -24,7 +25,7 @@ def read_targets(y: Any, n_rows: int) -> Array:
     return targets
 
 
-class LeastSquares(LinearRegressor):
+class LeastSquares(LinearRegressor, Summarized):
     """One fit of the squared loss for each target. Subclasses say how it is penalised."""
 
     tol: float
@@ -66,6 +67,9 @@ class LeastSquares(LinearRegressor):
     def _strengths(self, n_targets: int, total_weight: float) -> tuple[Any, Any]:
         """Return `l1` and `l2` for half the sum of squares: numbers, or one for each target."""
         return 0.0, 0.0
+
+    def _is_penalized(self) -> bool:
+        return any(self._strengths(1, 1.0))
 
     def _own_attributes(self, fits: list[Fit], total_weight: float) -> dict[str, Any]:
         return {}

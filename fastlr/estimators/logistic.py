@@ -10,6 +10,7 @@ from fastlr.api import prepare
 from fastlr.estimators.base import LinearClassifier, describe_features
 from fastlr.estimators.labels import Labels, is_indicator, read_indicator, read_labels, row_weights
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
+from fastlr.estimators.summarizing import Summarized
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import SMALLEST, read_choice, read_flag, read_number
 from fastlr.jit import Array
@@ -22,7 +23,7 @@ _SCHEMES = {"ovr": "ovr", "ovo": "ovo"} | dict.fromkeys(
 )
 
 
-class LogisticClassifier(LinearClassifier):
+class LogisticClassifier(LinearClassifier, Summarized):
     """Prediction for the models that `multi_class` describes."""
 
     multi_class: str
@@ -142,7 +143,8 @@ class LogisticRegression(LogisticClassifier):
         read_flag(self.dual, "dual")
         read_number(self.intercept_scaling, "intercept_scaling", SMALLEST)
         scheme = _SCHEMES[read_choice(self.multi_class, "multi_class", _SCHEMES)]
-        options = solve_options(self) | self._strengths() | {"offset": offset}
+        C, ratio = self._penalty()
+        options = solve_options(self) | {"l1": ratio / C, "l2": (1 - ratio) / C, "offset": offset}
         A = prepare(X)
         features = describe_features(X, A.shape[1])
         if is_indicator(y):
@@ -157,8 +159,8 @@ class LogisticRegression(LogisticClassifier):
             classes_=classes, multi_class_=scheme, **features, **fitted_attributes(fits)
         )
 
-    def _strengths(self) -> dict[str, float]:
-        """Return `l1` and `l2`. As in scikit-learn, `penalty` overrules `l1_ratio` and `C`."""
+    def _penalty(self) -> tuple[float, float]:
+        """Return `C` and `l1_ratio`. As in scikit-learn, `penalty` overrules them."""
         penalty = read_choice(
             self.penalty, "penalty", ("l1", "l2", "elasticnet", None, "deprecated")
         )
@@ -174,7 +176,10 @@ class LogisticRegression(LogisticClassifier):
             if ratio not in (0, penalty == "l1"):
                 warnings.warn(f"penalty={penalty!r} overrules l1_ratio={ratio}.", stacklevel=3)
             ratio = float(penalty == "l1")
-        return {"l1": ratio / C, "l2": (1 - ratio) / C}
+        return C, ratio
+
+    def _is_penalized(self) -> bool:
+        return self.penalty is not None and self._penalty()[0] < np.inf
 
     def _solve_classes(
         self, A: Prepared, labels: Labels, scheme: str, options: dict[str, Any]
