@@ -13,7 +13,6 @@ from fastlr.model.hinge import AnyLoss
 from fastlr.model.losses import SquaredLoss
 from fastlr.model.problem import Samples
 from fastlr.solvers.sgd.census import MEAN, VARIANCE, Census
-from fastlr.solvers.sgd.lookahead import WEIGHT, walk_over
 from fastlr.solvers.sgd.rules import Profile, Schedule, choose_rule, level_at
 from fastlr.solvers.sgd.state import (
     CLOCK,
@@ -26,7 +25,7 @@ from fastlr.solvers.sgd.state import (
     PULL,
     State,
 )
-from fastlr.solvers.sgd.steps import Row, run_rows
+from fastlr.solvers.sgd.steps import WEIGHT, Row, run_rows
 from fastlr.solvers.sgd.stretches import Stretch, pack, run_stretch, unpack
 from fastlr.solvers.sgd.tuning import Tuning, shift_intercept, tune
 from fastlr.solvers.shuffle import Shuffler
@@ -34,7 +33,7 @@ from fastlr.solvers.shuffle import Shuffler
 WORK_PER_CALL = 2**23  # entries times scores: a small part of a second, so Ctrl-C is heard
 FAR_FROM_ZERO = 10  # a squared mean over a variance, beyond which a column must be centred
 TOO_FAR_FOR_STRETCHES = 1e10  # they centre after multiplying, which loses this much precision
-STRETCH_ENTRIES = 6  # per feature: the least that repays packing the records
+STRETCH_ENTRIES = 8  # per feature: the least that repays packing the records
 LEAST_STRETCH = 2000  # rows, to repay the calls
 PROBE_ROWS = 256
 EXPLOSION = 1e6  # a squared error this many times the target's own square has diverged
@@ -54,14 +53,14 @@ class Descent:
     """A state, tuned to a batch. Setting it up and each epoch cost O(the batch's entries)."""
 
     def __init__(self, state: State, census: Census, samples: Samples, method: Method) -> None:
-        X, y, weights, offset = self._samples = samples
+        _, y, weights, offset = self._samples = samples
         self._state, self._method = state, method
         self._quadratic = isinstance(method.loss, SquaredLoss)
         self._target = y - offset[:, 0] if self._quadratic and len(offset) else y
         self._survey = census.take(self._target, weights)
         self._order = np.flatnonzero(weights > 0).astype(np.uint32)
         mass = state.records.stats[0, MASS]
-        self._walk = walk_over(X, y, weights * (state.totals[N_ROWS] / mass), offset)
+        self._rows = np.column_stack([y, weights * (state.totals[N_ROWS] / mass)])
         self._tune(length=1 + state.totals[ENTRY_MASS] / mass)
 
     def _tune(self, length: float) -> None:
@@ -124,7 +123,7 @@ class Descent:
                 "SGD has diverged: its steps are too long for this data. Use learning_rate='auto' "
                 "and eta0=None, which adapt to the features' scales, or lower eta0."
             )
-        return loss / self._walk.rows[:, WEIGHT].sum()
+        return loss / self._rows[:, WEIGHT].sum()
 
     def _next_run(
         self, left: int, warmth: float, cooling: float
@@ -148,8 +147,8 @@ class Descent:
         tables = state.numbers, state.records, state.totals, self._row
         scratch = np.empty((3, 1, loss.width()))
         pending = np.empty((min(rule.batch_size, len(order)), loss.width()))
-        steps = order, rule, warmth, cooling
-        return run_rows(self._samples.X, loss, self._walk, *steps, *tables, scratch, pending)
+        steps = self._rows, self._samples.offset, order, rule, warmth, cooling
+        return run_rows(self._samples.X, loss, *steps, *tables, scratch, pending)
 
     def _run_stretch(self, order: Array, warmth: float, cooling: float) -> float:
         records, totals, loss = self._state.records, self._state.totals, self._method.loss
@@ -157,9 +156,15 @@ class Descent:
         energy = totals[ENERGY] * (1 + half / totals[CLOCK])
         level, _ = level_at(self._rule, totals[CLOCK], energy, 1, warmth - cooling * half)
         pack(records, totals, held, level, stretch.table)
-        steps = order, self._rule.least_bend, float(self._method.intercept)
+        steps = (
+            self._rows,
+            self._samples.offset,
+            order,
+            self._rule.least_bend,
+            float(self._method.intercept),
+        )
         tables = records.live, totals, stretch, np.empty((3, 1, loss.width()))
-        total = run_stretch(self._samples.X, loss, self._walk, *steps, *tables)
+        total = run_stretch(self._samples.X, loss, *steps, *tables)
         unpack(records, held, stretch.table)
         return total
 

@@ -1,14 +1,14 @@
-"""The one loop over rows, for every layout, loss, penalty and rule for the step size."""
+"""The loop over rows, for every layout, loss, penalty and rule for the step size."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel, prefetch
-from fastlr.matrix.layouts import Layout, entry, span
+from fastlr.matrix.layouts import Layout, entry, prefetch_entry, span
 from fastlr.model.hinge import AnyLoss
 from fastlr.model.losses import evaluate, width
-from fastlr.solvers.sgd.lookahead import TARGET, WEIGHT, Walk, look_ahead, visit_row
+from fastlr.solvers.row_order import coming_row, next_row
 from fastlr.solvers.sgd.rules import Rule, feature_level, level_at
 from fastlr.solvers.sgd.state import (
     BARRIER,
@@ -26,6 +26,8 @@ from fastlr.solvers.sgd.state import (
     step_size,
 )
 
+TARGET, WEIGHT = range(2)  # the fields of `rows`
+
 
 class Row(NamedTuple):
     """Space for one row, as record numbers and values.
@@ -39,15 +41,14 @@ class Row(NamedTuple):
 
 
 @inline
-def _load(
-    X: Layout, i: Any, walk: Walk, distance: Any, numbers: Array, live: Array, row: Row
-) -> np.uint64:
+def _load(X: Layout, i: Any, coming: Any, numbers: Array, live: Array, row: Row) -> np.uint64:
     """Copy the non-zeros of row i into `row`, centred, and return their number."""
     size = np.uint64(len(row.shifts))
     start, stop = span(X, i)
+    gap = span(X, coming)[0] - start  # may wrap round, and wraps back when added
     if size == 1:
         for k in range(start, stop):
-            look_ahead(walk, k, distance)
+            prefetch_entry(X, coming, k + gap)
             j, x = entry(X, i, k)
             r = numbers[j]
             row.numbers[size], row.values[size] = r, x
@@ -57,7 +58,7 @@ def _load(
     for place in range(np.uint64(1), size):
         row.values[place] = -row.shifts[place]
     for k in range(start, stop):
-        look_ahead(walk, k, distance)
+        prefetch_entry(X, coming, k + gap)
         j, x = entry(X, i, k)
         r = numbers[j]
         place = np.uint64(np.int64(live[r, PLACE])) if x != 0 else np.uint64(0)
@@ -114,7 +115,8 @@ def bend_of(loss: AnyLoss, least_bend: float, slopes: Array, curvatures: Array) 
 def run_rows(
     X: Layout,
     loss: AnyLoss,
-    walk: Walk,
+    rows: Array,
+    offset: Array,
     order: Array,
     rule: Rule,
     warmth: float,
@@ -131,7 +133,6 @@ def run_rows(
     Steps are multiplied by `warmth`, which loses `cooling` with every row.
     """
     live, stats, sums = records.live, records.stats, records.sums
-    rows, offset = walk.rows, walk.offset
     scores, slopes, curvatures = scratch[0], scratch[1], scratch[2]
     n, barrier, clock, energy = width(loss), totals[BARRIER], totals[CLOCK], totals[ENERGY]
     total, size, first, zero = 0.0, np.uint64(0), 0, np.uint32(0)
@@ -140,8 +141,8 @@ def run_rows(
         level, ridge = level_at(rule, clock, energy, count, warmth - cooling * first)
         elapsed = 0.0
         for member in range(count):
-            i, distance = visit_row(X, walk, order, first + member)
-            size = _load(X, i, walk, distance, numbers, live, row)
+            i = next_row(X, order, first + member, rows)
+            size = _load(X, i, coming_row(order, first + member), numbers, live, row)
             if sums.shape[1]:
                 for k in range(size):
                     settle(live, sums, totals, row.numbers[k], clock)
@@ -173,7 +174,8 @@ def run_rows(
                 continue
             energy += squares
             if count > 1:
-                size = _load(X, np.uint64(order[first + member]), walk, 0, numbers, live, row)
+                i = np.uint64(order[first + member])
+                size = _load(X, i, i, numbers, live, row)
             if rule.by_feature:
                 for k in range(size):
                     r, x = row.numbers[k], row.values[k]

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import CsrRows, Layout, entry, span
+from fastlr.matrix.layouts import CsrRows, Layout, entry, prefetch_entry, span
 from fastlr.model.hinge import AnyLoss
 from fastlr.model.losses import evaluate, width
 from fastlr.model.penalty import shrink
-from fastlr.solvers.sgd.lookahead import TARGET, WEIGHT, Walk, look_ahead, visit_row
+from fastlr.solvers.row_order import coming_row, next_row
 from fastlr.solvers.sgd.state import BARRIER, CLOCK, ENERGY, PULL, SCALE, STIFFNESS, Records
-from fastlr.solvers.sgd.steps import bend_of, restiffen
+from fastlr.solvers.sgd.steps import TARGET, WEIGHT, bend_of, restiffen
 
 
 class Stretch(NamedTuple):
@@ -56,8 +56,7 @@ def unpack(records: Records, held: Array, table: Array) -> None:
 def _score(
     X: Layout,
     i: Any,
-    walk: Walk,
-    distance: Any,
+    coming: Any,
     stretch: Stretch,
     shifts: Array,
     n: int,
@@ -69,8 +68,9 @@ def _score(
     table, threshold, ridge = stretch.table, clock * stretch.l1, clock * stretch.l2
     score = reach = 0.0
     start, stop = span(X, i)
+    gap = span(X, coming)[0] - start
     for k in range(start, stop):
-        look_ahead(walk, k, distance)
+        prefetch_entry(X, coming, k + gap)
         j, x = entry(X, i, k)
         at = j * np.uint64(n + 1)
         move = x / (table[at] + ridge)
@@ -101,7 +101,8 @@ def _step(X: Layout, i: Any, table: Array, n: int, slopes: Array) -> None:
 def run_stretch(
     X: Layout,
     loss: AnyLoss,
-    walk: Walk,
+    rows: Array,
+    offset: Array,
     order: Array,
     least_bend: float,
     intercept: float,
@@ -113,17 +114,17 @@ def run_stretch(
     """Learn from the rows in `order`, and return their loss, each as it was before its step."""
     scores, slopes, curvatures = scratch[0], scratch[1], scratch[2]
     n, barrier, clock, energy = width(loss), totals[BARRIER], totals[CLOCK], totals[ENERGY]
-    rows, centring, shifts = walk.rows, stretch.centring, stretch.shifts
+    centring, shifts = stretch.centring, stretch.shifts
     total, intercept_step = 0.0, intercept / live[0, STIFFNESS]
     for position in range(len(order)):
-        i, distance = visit_row(X, walk, order, position)
+        i, coming = next_row(X, order, position, rows), coming_row(order, position)
         for c in range(n):
             scores[0, c] = live[0, PULL + c] * intercept_step
-            scores[0, c] += walk.offset[i, c] if len(walk.offset) else 0.0
+            scores[0, c] += offset[i, c] if len(offset) else 0.0
         reach = intercept_step
         if len(shifts):
-            reach += _score(centring, 0, walk, 0, stretch, shifts[:0], n, clock, barrier, scores)
-        reach += _score(X, i, walk, distance, stretch, shifts, n, clock, barrier, scores)
+            reach += _score(centring, 0, 0, stretch, shifts[:0], n, clock, barrier, scores)
+        reach += _score(X, i, coming, stretch, shifts, n, clock, barrier, scores)
         total += evaluate(loss, rows[i, TARGET], rows[i, WEIGHT], scores, slopes, curvatures, 0)
         clock += rows[i, WEIGHT]
         overshoot, squares = reach * bend_of(loss, least_bend, slopes, curvatures), 0.0
