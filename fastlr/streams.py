@@ -15,7 +15,7 @@ from fastlr.solvers.sgd.descent import Descent, Method
 from fastlr.solvers.sgd.state import N_BATCHES, State
 from fastlr.solvers.shuffle import Shuffler
 
-COLD = 0.02  # what is left of the step at the end of an "auto" fit
+COLD = 0.02  # what is left of the step at the end of a fit that cools
 TRUSTED_ROWS = 100_000  # a stream treats its starting model as if it had seen this many rows
 
 
@@ -114,7 +114,7 @@ class _Plateau:
 class _Plan:
     """When to end, and how to scale the steps until then.
 
-    "auto" cools its steps over the last epochs, which removes most of SGD's noise.
+    Cooling the steps over the last epochs removes most of SGD's noise.
     """
 
     def __init__(self, method: Method, max_iter: int) -> None:
@@ -123,7 +123,7 @@ class _Plan:
         self._cool_from = max(max_iter - max(2, max_iter // 3), 0)
 
     def warmth(self, n_iter: int) -> float:
-        if self._schedule.name != "auto" or n_iter <= self._cool_from:
+        if not self._schedule.cools or n_iter <= self._cool_from:
             return self._factor
         return max((self.end - n_iter) / (self.end - self._cool_from), COLD)
 
@@ -133,7 +133,7 @@ class _Plan:
             self._factor /= 5
             return
         self.settled = True
-        if name != "auto":
+        if not self._schedule.cools:
             self.end = n_iter
         elif n_iter < self._cool_from:
             self._cool_from, self.end = n_iter, min(n_iter + max(2, n_iter // 2), self.end)

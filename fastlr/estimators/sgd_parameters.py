@@ -114,7 +114,7 @@ class SGDParameters:
             name = "invscaling"  # the schedule that these two describe
         if name == "optimal" and alpha == 0:
             raise ValueError("alpha must be > 0 since learning_rate is 'optimal'.")
-        batch_size = min(read_integer(self.batch_size, "batch_size", 1), np.iinfo(np.int32).max)
+        batch_size = read_integer(self.batch_size, "batch_size", 1)
         return Schedule(name, eta0, read_number(power, "power_t"), alpha, batch_size)
 
     def _read_structure(self) -> tuple[int, bool]:

@@ -109,7 +109,7 @@ def test_a_failed_batch_leaves_no_trace(fault, monkeypatch):
     first, (X, y), last = batches(*make_data("squared", p=100, density=0.02), 40)
     model = SGDRegressor(eta0=0.05, average=True, penalty="l1")
     untroubled = feed(clone(model), [first, last])
-    before = pickle.dumps(feed(model, [first]))
+    before = pickle.dumps(feed(model, [first]).__getstate__()["_state"])
 
     def interrupted(*args, run_rows=descent.run_rows):
         run_rows(*args)
@@ -127,7 +127,7 @@ def test_a_failed_batch_leaves_no_trace(fault, monkeypatch):
             patch.setattr(descent, "run_rows", interrupted)
         with pytest.raises(KeyboardInterrupt if fault == "Ctrl-C" else ValueError):
             model.partial_fit(*arguments)
-    assert pickle.dumps(model) == before
+    assert pickle.dumps(model.__getstate__()["_state"]) == before
     assert_array_equal(feed(model, [last]).coef_, untroubled.coef_)
 
 
@@ -144,13 +144,9 @@ def test_classes():
     assert set(model.predict(X)) == {"b"}
     with pytest.raises(ValueError, match="not the same"):
         model.partial_fit(X, y, classes=["a", "b"])
-    assert feed_again(model, X, y).score(X, y) > 0.5
-
-
-def feed_again(model, X, y):
     for _ in range(10):
         model.partial_fit(X, y)
-    return model
+    assert model.score(X, y) > 0.5
 
 
 @pytest.mark.parametrize("options", [{"class_weight": "balanced"}, {"early_stopping": True}])

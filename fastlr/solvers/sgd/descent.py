@@ -89,7 +89,9 @@ class Descent:
         )
         self._strengths = (l1[0], l2[0]) if uniform else None
         curvature, ridge = method.loss.max_curvature, l2[0] if uniform else np.inf
-        profile = Profile(length, survey.spread, survey.overlap, slope, curvature, ridge)
+        shape = len(self._order), length, survey.spread, survey.overlap
+        profile = Profile(*shape, slope, curvature, ridge)
+        schedule = schedule._replace(batch_size=min(schedule.batch_size, len(self._order)))
         self._rule = choose_rule(schedule, profile, self._quadratic)
         tuning = Tuning(l1, l2, method.standardize, schedule.scale_aware, centre)
         tune(records, totals, survey.held, survey.moments, self._rule, tuning, self._row)
@@ -146,7 +148,7 @@ class Descent:
         state, loss, rule = self._state, self._method.loss, self._rule
         tables = state.numbers, state.records, state.totals, self._row
         scratch = np.empty((3, 1, loss.width()))
-        pending = np.empty((min(rule.batch_size, len(order)), loss.width()))
+        pending = np.empty((rule.batch_size, loss.width()))
         steps = self._rows, self._samples.offset, order, rule, warmth, cooling
         return run_rows(self._samples.X, loss, *steps, *tables, scratch, pending)
 

@@ -13,9 +13,8 @@ from fastlr.solvers.sgd.state import BASE, GRADIENTS, SCALE
 SCHEDULES = ("auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl")
 
 # Chosen on one-hot, text and dense data. Half or twice these does nearly as well.
-GAIN = 0.7
-PER_FEATURE_GAIN = 1.0
-SMOOTHING = 1.0  # FTRL's beta, which restrains a feature's first steps
+HEAD_START = 0.3  # of energy, per row of the batch; or a rare feature's first step is far too long
+SMOOTHING = 0.5  # does the same for AdaGrad and FTRL, as the beta of McMahan's paper
 FIRST_REACH = 0.25  # the share of a typical row's error that a scheduled first step removes
 
 
@@ -36,10 +35,16 @@ class Schedule(NamedTuple):
     def by_feature(self) -> bool:
         return self.name in ("adagrad", "ftrl")
 
+    @property
+    def cools(self) -> bool:
+        """Whether a fit may fade its last steps out. Those that the caller spells out stand."""
+        return self.scale_aware and (self.name == "auto" or self.by_feature)
+
 
 class Profile(NamedTuple):
     """What the rows so far look like, once their columns are scaled."""
 
+    n_rows: int  # in this batch
     length: float  # the mean number of non-zeros in a row
     spread: float  # the sum of the square roots of the features' frequencies
     overlap: float  # the sum of their powers of 3/2
@@ -71,14 +76,13 @@ class Rule(NamedTuple):
 
 def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
     name, eta0, power, alpha, batch_size = schedule
-    root = math.sqrt(profile.length)
+    gain = math.sqrt(profile.length) / profile.slope
     rule = Rule(1.0, batch_size=batch_size)
     if schedule.by_feature:
         rule = rule._replace(by_feature=True, keeps_l2=name == "ftrl")
         if eta0 is None:
-            gain = PER_FEATURE_GAIN * root / profile.slope
             return rule._replace(gain=gain, smoothing=SMOOTHING * profile.slope)
-        return rule._replace(gain=1 / eta0, smoothing=SMOOTHING if name == "ftrl" else 1e-10)
+        return rule._replace(gain=1 / eta0, smoothing=1.0 if name == "ftrl" else 1e-10)
 
     power = power if name == "invscaling" else 0.0
     if schedule.scale_aware:
@@ -87,7 +91,7 @@ def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
         rule = rule._replace(floor=floor, damped=True, least_bend=0.0 if quadratic else 0.5)
         if name != "auto":
             return rule._replace(gain=profile.curvature * profile.spread / FIRST_REACH, power=power)
-        gain, origin = GAIN * root / profile.slope, profile.slope**2
+        origin = profile.slope**2 * (1 + HEAD_START * profile.n_rows)
         return rule._replace(gain=gain, power=0.5, origin=origin, by_energy=True, keeps_l2=True)
 
     if name == "optimal" or eta0 is None:  # Bottou's first step, as in scikit-learn

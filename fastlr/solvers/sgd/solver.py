@@ -9,7 +9,7 @@ from fastlr.solvers.sgd.descent import Descent, Method
 from fastlr.solvers.sgd.state import State
 from fastlr.solvers.shuffle import Shuffler
 
-SETBACK = 0.7  # what is left of the step after an epoch that fails to lower the objective
+SETBACK = 0.8  # what is left of the step after an epoch that fails to lower the objective
 
 
 def sgd(start: Point, settings: Settings) -> Iterator[Iterate]:

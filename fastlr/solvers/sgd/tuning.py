@@ -11,6 +11,7 @@ from fastlr.solvers.sgd.state import (
     BASE,
     CLOCK,
     ENERGY,
+    GRADIENTS,
     L1,
     L2,
     PLACE,
@@ -73,6 +74,8 @@ def tune(
         scale = live[r, SCALE] = _scale(rule, share, mean, variance) if tuning.scale_aware else 1.0
         if rule.by_feature:
             stats[r, BASE] = rule.smoothing * scale
+            if tuning.scale_aware and stats[r, GRADIENTS] == 0:  # as after a warm start
+                stats[r, GRADIENTS] = totals[ENERGY] * share * scale * scale
         new = level * (feature_level(live, stats, r) if rule.by_feature else scale) + ridge * l2
         if sums.shape[1]:
             settle(live, sums, totals, r, clock)
