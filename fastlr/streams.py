@@ -52,6 +52,8 @@ def _base_rate(samples: Samples, method: Method) -> Array:
     if isinstance(loss, SquaredLoss):
         return np.array([np.average(y, weights=weights)]) - shift
     counts = np.bincount(y.astype(np.intp), weights / weights[weights > 0].mean(), max(width, 2))
+    if not counts.all():  # a batch that lacks a class says little about the stream
+        return np.zeros(width)
     odds = np.log((counts + 1) / (counts.sum() - counts + 1))[-width:]
     return (odds.clip(-1, 1) if isinstance(loss, HingeLoss) else odds) - shift
 
@@ -84,7 +86,7 @@ def learn_epochs(
 ) -> tuple[int, bool]:
     """Return the number of epochs, and whether the stop rule was met."""
     shuffler = None if seed is None else Shuffler(seed)
-    plan, plateau = _Plan(method, stopping.max_iter), _Plateau(stopping)
+    plan, plateau = _Plan(method, stopping), _Plateau(stopping)
     with np.errstate(all="ignore"), progress_bar(verbose, "epoch") as advance:
         descent = Descent(state, Census(state, samples.X), samples, method)
         descent.clear_absent_features()
@@ -117,7 +119,8 @@ class _Plan:
     Cooling the steps over the last epochs removes most of SGD's noise.
     """
 
-    def __init__(self, method: Method, max_iter: int) -> None:
+    def __init__(self, method: Method, stopping: Stopping) -> None:
+        max_iter, self._hurried = stopping.max_iter, stopping.score is not None
         self.end, self.settled = max_iter, False
         self._schedule, self._factor = method.schedule, 1.0
         self._cool_from = max(max_iter - max(2, max_iter // 3), 0)
@@ -136,4 +139,5 @@ class _Plan:
         if not self._schedule.cools:
             self.end = n_iter
         elif n_iter < self._cool_from:
-            self._cool_from, self.end = n_iter, min(n_iter + max(2, n_iter // 2), self.end)
+            more = 2 if self._hurried else max(2, n_iter // 2)
+            self._cool_from, self.end = n_iter, min(n_iter + more, self.end)

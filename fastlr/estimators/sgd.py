@@ -178,7 +178,7 @@ class SGDClassifier(SGDModel, LinearClassifier):
                 "class_weight 'balanced' is not supported for partial_fit, since a batch cannot "
                 "tell how common the classes are. Pass a dict, as from compute_class_weight."
             )
-        layout, features = self._read_rows(X, continuing=True)
+        layout, features = self._read_batch(X)
         classes = self._stream_classes(classes)
         codes = _codes_among(classes, *encode(y, n_rows(layout)))
         weights = row_weights(classes, codes, sample_weight, self.class_weight)
@@ -279,7 +279,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         intercept_init: Any = None,
     ) -> Self:
         """Pass over a batch once. See `SGDClassifier.partial_fit`."""
-        layout, features = self._read_rows(X, continuing=True)
+        layout, features = self._read_batch(X)
         task = self._task(layout, y, sample_weight, offset)
         return self._partial_fit(*task, (coef_init, intercept_init), **features)
 

@@ -63,6 +63,12 @@ class SGDModel(SGDParameters, LinearModel):
             return layout, {name: vars(self)[name] for name in names if name in vars(self)}
         return layout, describe_features(X, layout.n_columns)
 
+    def _read_batch(self, X: Any) -> tuple[Layout, dict[str, Any]]:
+        self._read_stopping()
+        if self._read_validation_fraction():
+            raise ValueError("early_stopping should be False with partial_fit.")
+        return self._read_rows(X, continuing=True)
+
     def _fit(self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any) -> Self:
         shape = loss.width(), samples.X.n_columns
         method, stopping = self._read_method(loss, shape[1]), self._read_stopping()
@@ -94,9 +100,6 @@ class SGDModel(SGDParameters, LinearModel):
     ) -> Self:
         shape = loss.width(), samples.X.n_columns
         method, structure = self._read_method(loss, shape[1]), self._read_structure()
-        self._read_stopping()
-        if self._read_validation_fraction():
-            raise ValueError("early_stopping should be False with partial_fit.")
         if inits[0] is None and inits[1] is None and self._can_resume(*structure):
             state = self._state
         else:

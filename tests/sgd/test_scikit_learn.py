@@ -19,7 +19,7 @@ EXPECTED_FAILURES = dict.fromkeys(
 )
 
 
-@pytest.mark.parametrize("estimator", [SGDClassifier(), SGDRegressor()], ids=repr)
+@pytest.mark.parametrize("estimator", [SGDClassifier("log_loss"), SGDRegressor()], ids=repr)
 def test_passes_the_estimator_checks(estimator):
     results = check_estimator(estimator, on_skip=None, on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}

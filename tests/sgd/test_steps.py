@@ -121,7 +121,7 @@ def test_solve_approaches_the_optimum(loss, kind):
             "offset": rng.normal(size=(300, 3) if loss == "softmax" else 300),
         },
     }[kind]
-    fit = fastlr.solve(X, y, loss, solver="sgd", **problem)
+    fit = fastlr.solve(X, y, loss, solver="sgd", max_iter=300, **problem)
     error = Reference(X, y, loss, **problem).error(fit.coef, fit.intercept)
     assert error < 1e-4
     assert error <= 1e-6 or not fit.converged

@@ -156,7 +156,7 @@ class Descent:
         records, totals, loss = self._state.records, self._state.totals, self._method.loss
         held, stretch, half = self._survey.held, self._stretch, len(order) / 2
         energy = totals[ENERGY] * (1 + half / totals[CLOCK])
-        level, _ = level_at(self._rule, totals[CLOCK], energy, 1, warmth - cooling * half)
+        level, _ = level_at(self._rule, totals[CLOCK] + half, energy, 1, warmth - cooling * half)
         pack(records, totals, held, level, stretch.table)
         steps = (
             self._rows,

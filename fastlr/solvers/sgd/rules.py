@@ -13,8 +13,8 @@ from fastlr.solvers.sgd.state import BASE, GRADIENTS, SCALE
 SCHEDULES = ("auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl")
 
 # Chosen on one-hot, text and dense data. Half or twice these does nearly as well.
-HEAD_START = 0.3  # of energy, per row of the batch; or a rare feature's first step is far too long
-SMOOTHING = 0.5  # does the same for AdaGrad and FTRL, as the beta of McMahan's paper
+HEAD_START = 1.5  # batches that "auto" counts as seen, or a rare feature's first step is too long
+SMOOTHING = 0.5  # restrains that step in AdaGrad and FTRL, as the beta of McMahan's paper
 FIRST_REACH = 0.25  # the share of a typical row's error that a scheduled first step removes
 
 
@@ -65,6 +65,7 @@ class Rule(NamedTuple):
     floor: float = 0.0
     batch_size: int = 1
     by_energy: bool = False  # progress is the sum of the squared slopes instead
+    head_start: float = 0.0  # rows, which add to that sum at its rate so far
     by_feature: bool = False  # `feature_level` takes the place of SCALE
     keeps_l2: bool = False  # the L2 penalty so far adds to the inverse step
     by_mean: bool = False  # a mini-batch takes one step along its mean gradient, not its sum
@@ -91,8 +92,8 @@ def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
         rule = rule._replace(floor=floor, damped=True, least_bend=0.0 if quadratic else 0.5)
         if name != "auto":
             return rule._replace(gain=profile.curvature * profile.spread / FIRST_REACH, power=power)
-        origin = profile.slope**2 * (1 + HEAD_START * profile.n_rows)
-        return rule._replace(gain=gain, power=0.5, origin=origin, by_energy=True, keeps_l2=True)
+        rule = rule._replace(origin=profile.slope**2 / 4, head_start=HEAD_START * profile.n_rows)
+        return rule._replace(gain=gain, power=0.5, by_energy=True, keeps_l2=True)
 
     if name == "optimal" or eta0 is None:  # Bottou's first step, as in scikit-learn
         rule = rule._replace(gain=alpha, power=1.0, origin=alpha**-0.75)
@@ -108,6 +109,8 @@ def level_at(
 ) -> tuple[float, float]:
     """Return the factors of SCALE and of L2 in the stiffness for a step on `count` rows."""
     progress = rule.origin + (energy if rule.by_energy else clock / rule.batch_size)
+    if rule.by_energy:
+        progress *= 1 + rule.head_start / (clock + 1)
     if rule.power == 0.5:
         progress = math.sqrt(progress)
     elif rule.power != 1:
