@@ -22,8 +22,8 @@ from fastlr.gate.values import (
 )
 from fastlr.jit import Array
 from fastlr.matrix.layouts import Layout, n_rows
-from fastlr.model.hinge import AnyLoss, HingeLoss, OneVsRestLoss
-from fastlr.model.losses import LogisticLoss, SquaredLoss
+from fastlr.model.hinge import HingeLoss, OneVsRestLoss
+from fastlr.model.losses import AnyLoss, LogisticLoss, SquaredLoss
 from fastlr.model.problem import Samples
 
 _BINARY_LOSSES: dict[str, HingeLoss | LogisticLoss] = {

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlr.estimators.base import LinearModel, describe_features
+from fastlr.estimators.base import describe_features
 from fastlr.estimators.sgd_parameters import SGDParameters
+from fastlr.estimators.summarizing import Summarized
 from fastlr.gate.matrix import read_matrix
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import (
@@ -23,13 +24,13 @@ from fastlr.jit import Array
 from fastlr.lazy import lazy
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import multiply
-from fastlr.model.hinge import AnyLoss
+from fastlr.model.losses import AnyLoss
 from fastlr.model.problem import Samples
 from fastlr.solvers.sgd.state import State
 from fastlr.streams import TRUSTED_ROWS, Stopping, first_state, learn_batch, learn_epochs
 
 
-class SGDModel(SGDParameters, LinearModel):
+class SGDModel(SGDParameters, Summarized):
     _state: State
 
     @lazy
@@ -138,6 +139,9 @@ class SGDModel(SGDParameters, LinearModel):
         training = weights.copy()
         training[rows] = 0
         return samples._replace(weights=training), stopping._replace(score=score)
+
+    def _is_penalized(self) -> bool:
+        return self.penalty is not None and self.alpha > 0
 
     def _is_fitted(self) -> bool:
         return "coef_" in vars(self) or hasattr(self, "_state")

@@ -14,7 +14,7 @@ from fastlr.gate.values import (
     read_number,
 )
 from fastlr.jit import Array
-from fastlr.model.hinge import AnyLoss
+from fastlr.model.losses import AnyLoss
 from fastlr.solvers.sgd.descent import Method
 from fastlr.solvers.sgd.rules import SCHEDULES, Schedule
 from fastlr.streams import Stopping

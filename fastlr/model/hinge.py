@@ -1,9 +1,9 @@
 """The losses that only stochastic gradient descent takes."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastlr.jit import Array
-from fastlr.model.losses import LogisticLoss, Loss, evaluate
+from fastlr.model.losses import LogisticLoss, evaluate
 
 
 class HingeLoss(NamedTuple):
@@ -42,6 +42,3 @@ class OneVsRestLoss(NamedTuple):
         for c in range(self.n_classes):
             total += evaluate(self.binary, 1.0 if c == y else 0.0, weight, z, slope, bend, c)
         return total
-
-
-AnyLoss: TypeAlias = Loss | HingeLoss | OneVsRestLoss

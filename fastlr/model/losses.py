@@ -4,7 +4,7 @@ A loss works on one row `at` of tables with a column per score: one column, or o
 """
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 from fastlr.jit import Array, generic, kernel
 from fastlr.model.elementary import exp_nonpositive, log1p_unit
@@ -85,15 +85,28 @@ class SoftmaxLoss(NamedTuple):
 Loss: TypeAlias = LogisticLoss | SquaredLoss | SoftmaxLoss
 
 
+class AnyLoss(Protocol):
+    """What the kernels need of a loss. SGD takes some that are not smooth."""
+
+    @property
+    def max_curvature(self) -> float: ...
+
+    def width(self) -> int: ...
+
+    def evaluate(
+        self, y: float, weight: float, scores: Array, slopes: Array, curvatures: Array, at: int
+    ) -> float: ...
+
+
 @generic
-def width(loss: Loss) -> int:
+def width(loss: AnyLoss) -> int:
     """Return the number of scores in a row. Where it is 1, loops over it compile away."""
     return loss.width()
 
 
 @generic
 def evaluate(
-    loss: Loss, y: float, weight: float, scores: Array, slopes: Array, curvatures: Array, at: int
+    loss: AnyLoss, y: float, weight: float, scores: Array, slopes: Array, curvatures: Array, at: int
 ) -> float:
     """Return the weighted loss at `scores[at]`, and store its two derivatives in row `at`."""
     return loss.evaluate(y, weight, scores, slopes, curvatures, at)

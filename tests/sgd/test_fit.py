@@ -8,7 +8,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
-from fastlr import SGDClassifier, SGDRegressor
+from fastlr import LogisticRegression, SGDClassifier, SGDRegressor
+from fastlr.solvers.sgd import descent
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "squared"]
@@ -234,3 +235,28 @@ def test_a_warm_start_begins_at_the_last_model():
 def test_bad_parameters_are_named(estimator, options):
     with pytest.raises(ValueError, match=list(options)[-1]):
         estimator(**options).fit(*make_data())
+
+
+def test_summary_gives_errors_only_without_a_penalty():
+    X, y = make_data(n=400)
+    exact = LogisticRegression(C=np.inf).fit(X, y).summary(X, y)
+    model = make("logistic", penalty=None, tol=1e-7).fit(X, y)
+    assert_allclose(model.summary(X, y).std_err, exact.std_err, rtol=0.01)
+    assert np.isnan(model.set_params(penalty="l2").fit(X, y).summary(X, y).std_err).all()
+
+
+def test_a_long_fit_comes_back_to_python_often_enough_for_ctrl_c(monkeypatch):
+    X, y = make_data(n=6000)
+    model = make("logistic").fit(X, y)
+    before, sizes = model.coef_.copy(), []
+
+    def interrupted(self, order, *_):
+        sizes.append(len(order))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(descent, "WORK_PER_CALL", 1000)
+    monkeypatch.setattr(descent.Descent, "_run_rows", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, 1 - y)
+    assert sizes[0] < 100
+    assert_array_equal(model.coef_, before)

@@ -52,14 +52,15 @@ class Census:
     def take(self, targets: Array, weights: Array) -> Survey:
         state = self._state
         held, tallies = np.empty(self._size, np.uint32), np.empty((self._size, SQUARES + 1))
-        size, *counts = _count(self._X, targets, weights, state.slots, held, tallies)
+        counts = _count(self._X, targets, weights, state.slots, held, tallies)
+        size, n_rows, entry_mass, n_stored = counts
         held, tallies = held[:size], tallies[:size]
         kept = state.numbers, state.records, state.totals, self._saved, self._n_saved
         summary = _merge(held, tallies, *kept)
-        state.totals[N_ROWS] += counts[0]
-        state.totals[ENTRY_MASS] += counts[1]
+        state.totals[N_ROWS] += n_rows
+        state.totals[ENTRY_MASS] += entry_mass
         state.totals[N_BATCHES] += 1
-        return Survey(held, tallies, counts[2], *summary)
+        return Survey(held, tallies, n_stored, *summary)
 
     def undo(self) -> None:
         """Put the state back as it was, whatever has since been learnt from the batch."""

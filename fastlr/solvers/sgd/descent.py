@@ -9,8 +9,7 @@ import numpy as np
 from fastlr.jit import Array
 from fastlr.lazy import lazy
 from fastlr.matrix.layouts import CsrRows, frozen, row_lengths, slice_rows
-from fastlr.model.hinge import AnyLoss
-from fastlr.model.losses import SquaredLoss
+from fastlr.model.losses import AnyLoss, SquaredLoss
 from fastlr.model.problem import Samples
 from fastlr.solvers.sgd.census import MEAN, VARIANCE, Census
 from fastlr.solvers.sgd.rules import Profile, Schedule, choose_rule, level_at

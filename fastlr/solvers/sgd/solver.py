@@ -17,7 +17,8 @@ def sgd(start: Point, settings: Settings) -> Iterator[Iterate]:
     samples, (l1, l1_negative, l2) = problem.samples, problem.penalty
     mass = samples.weights.sum()
     method = Method(problem.loss, lambda at: (l1[at] / mass, l2[at] / mass), problem.intercept)
-    state = State.empty(samples.X.n_columns, problem.shape[1], 0, (l1_negative > l1).any())
+    positive = bool((l1_negative > l1).any())
+    state = State.empty(samples.X.n_columns, problem.shape[1], 0, positive)
     state.start_from(start.table, problem.n_rows if start.table[:-1].any() else 0)
     descent = Descent(state, Census(state, samples.X), samples, method)
     descent.clear_absent_features()

@@ -6,8 +6,7 @@ import numpy as np
 
 from fastlr.jit import Array, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, prefetch_entry, span
-from fastlr.model.hinge import AnyLoss
-from fastlr.model.losses import evaluate, width
+from fastlr.model.losses import AnyLoss, evaluate, width
 from fastlr.solvers.row_order import coming_row, next_row
 from fastlr.solvers.sgd.rules import Rule, feature_level, level_at
 from fastlr.solvers.sgd.state import (
@@ -55,8 +54,8 @@ def _load(X: Layout, i: Any, coming: Any, numbers: Array, live: Array, row: Row)
             prefetch(live, np.int64(r) * live.shape[1] + SCALE)
             size += np.uint64(x != 0)
         return size
-    for place in range(np.uint64(1), size):
-        row.values[place] = -row.shifts[place]
+    for fixed in range(np.uint64(1), size):
+        row.values[fixed] = -row.shifts[fixed]
     for k in range(start, stop):
         prefetch_entry(X, coming, k + gap)
         j, x = entry(X, i, k)

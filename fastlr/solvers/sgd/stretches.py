@@ -10,8 +10,7 @@ import numpy as np
 
 from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.layouts import CsrRows, Layout, entry, prefetch_entry, span
-from fastlr.model.hinge import AnyLoss
-from fastlr.model.losses import evaluate, width
+from fastlr.model.losses import AnyLoss, evaluate, width
 from fastlr.model.penalty import shrink
 from fastlr.solvers.row_order import coming_row, next_row
 from fastlr.solvers.sgd.state import BARRIER, CLOCK, ENERGY, PULL, SCALE, STIFFNESS, Records
