@@ -58,7 +58,7 @@ def generic(function: Function) -> Function:
 
 
 def add_four(target: Array, at: Any, factor: float, source: Array, start: Any) -> None:
-    """Add `factor` times four float64 values to four others, at flat positions, as one vector.
+    """Add `factor` times four floats to four others, at flat positions, as one vector.
 
     LLVM's own vector loops only pay from about 32 values, which is more classes than most have.
     """
@@ -68,17 +68,17 @@ def add_four(target: Array, at: Any, factor: float, source: Array, start: Any) -
 @intrinsic
 def _add_four(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), 4)
-        into, origin = (
-            builder.bitcast(_address(context, builder, signature, args, k), vector.as_pointer())
-            for k in (0, 3)
-        )
-        factors = vector(None)
+        wide = ir.VectorType(ir.DoubleType(), 4)
+        pointers = [_address(context, builder, signature, args, k) for k in (0, 3)]
+        kinds = [ir.VectorType(context.get_data_type(a.dtype), 4) for a in (target, source)]
+        pointers = [builder.bitcast(*pair) for pair in zip(pointers, map(ir.PointerType, kinds), strict=True)]
+        old, values = (builder.fpext(builder.load(pointer, align=4), wide) for pointer in pointers)
+        factors = wide(None)
         for lane in range(4):
             factors = builder.insert_element(factors, args[2], cgutils.int32_t(lane))
-        product = builder.fmul(factors, builder.load(origin, align=8), flags=["contract"])
-        total = builder.fadd(builder.load(into, align=8), product, flags=["contract"])
-        builder.store(total, into, align=8)
+        product = builder.fmul(factors, values, flags=["contract"])
+        total = builder.fadd(old, product, flags=["contract"])
+        builder.store(builder.fptrunc(total, kinds[0]), pointers[0], align=4)
 
     return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
 

@@ -7,7 +7,7 @@ import numpy as np
 from fastlr.gate.matrix import read_matrix
 from fastlr.jit import Array
 from fastlr.lazy import lazy
-from fastlr.matrix.columns import ByColumns, column_counts, drop_empty_columns
+from fastlr.matrix.columns import ByColumns, column_counts, drop_empty_columns, drop_zeros
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -38,6 +38,8 @@ class Prepared:
     def __init__(self, X: Any) -> None:
         layout = read_matrix(X)
         self.shape = n_rows(layout), layout.n_columns
+        if isinstance(layout, DenseRows) and _is_mostly_zeros(layout):
+            layout = drop_zeros(layout)
         self.layout = layout
         self.columns: Array | slice = slice(None)  # the columns of X that `layout` keeps
         self._by_columns: dict[bool, ByColumns] = {}
@@ -69,9 +71,20 @@ class Prepared:
         return np.sqrt(np.where(variances > 1e-13 * squares, variances, 0.0))
 
 
+def _sample_rows(X: Layout) -> Array:
+    return np.arange(SAMPLE_ROWS) * n_rows(X) // SAMPLE_ROWS
+
+
+def _is_mostly_zeros(X: DenseRows) -> bool:
+    """A dense pass is about four times faster per entry; a small one is quick either way."""
+    if n_entries(X) < 100_000:
+        return False
+    return bool(4 * np.count_nonzero(X.values[_sample_rows(X)]) < SAMPLE_ROWS * X.n_columns)
+
+
 def _shifts(X: CsrRows | DenseRows) -> Array | None:
     """Find, in a sample of rows, the columns that are large beside their own spread."""
-    rows = np.arange(SAMPLE_ROWS) * n_rows(X) // SAMPLE_ROWS
+    rows = _sample_rows(X)
     if isinstance(X, DenseRows):
         columns, sample = np.arange(X.n_columns), X.values[rows]
     else:

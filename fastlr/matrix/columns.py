@@ -39,14 +39,26 @@ def select_columns(X: Layout, columns: Array) -> Layout:
         return X
     if isinstance(X, DenseRows):
         return dense_rows(X.values.take(columns, axis=1))
-    # Pages that are never written cost nothing, so there is no need to count first.
-    indptr = np.zeros(len(X.indptr), X.indptr.dtype)
-    indices = np.empty(n_entries(X) + 1, np.uint32)
-    values = np.empty(len(indices), X.values.dtype) if isinstance(X, CsrRows) else None
-    positions = np.zeros(X.n_columns, np.uint32)  # counted from 1, or 0 if not chosen
+    positions = np.zeros(X.n_columns, np.uint32)
     positions[columns] = np.arange(1, len(columns) + 1)
+    return _compress(X, positions, len(columns))
+
+
+def drop_zeros(X: DenseRows) -> Layout:
+    """Return the non-zero entries as a sparse matrix."""
+    return _compress(X, np.arange(1, X.n_columns + 1, dtype=np.uint32), X.n_columns)
+
+
+def _compress(X: Layout, positions: Array, n_columns: int) -> Layout:
+    """Keep the non-zeros of column j in column `positions[j] - 1`, or drop them if that is -1."""
+    # Pages that are never written cost nothing, so there is no need to count first.
+    room = n_entries(X) + 1
+    indptr = np.zeros(n_rows(X) + 1, np.uint32 if room < 2**31 else np.uint64)
+    indices = np.empty(room, np.uint32)
+    values = None if isinstance(X, OnesRows) else np.empty(room, X.values.dtype)
     _select(X, positions, indptr, indices, values)
-    return sparse_rows(indptr, indices, values, len(columns))
+    stored = slice(int(indptr[-1]))
+    return sparse_rows(indptr, indices[stored], None if values is None else values[stored], n_columns)
 
 
 def drop_empty_columns(X: CsrRows | OnesRows) -> tuple[Layout, Array | slice]:
@@ -134,7 +146,7 @@ def _select(X: Layout, positions: Array, indptr: Array, indices: Array, values: 
             indices[size] = positions[j] - np.uint32(1)
             if values is not None:
                 values[size] = x
-            size += np.uint64(positions[j] != 0)
+            size += np.uint64((positions[j] != 0) & (x != 0))
         indptr[i + 1] = size
 
 

@@ -58,8 +58,8 @@ def column_moments(X: Layout, weights: Array) -> Array:
     return out
 
 
-def row_norms(X: Layout, scales: Array) -> Array:
-    """Return `X**2 @ scales`."""
+def row_norms(X: Layout, scales: Array | None = None) -> Array:
+    """Return `X**2 @ scales`; the default scales are ones."""
     out = np.empty(n_rows(X))
     _row_norms(X, scales, out)
     return out
@@ -162,13 +162,13 @@ def _column_moments(X: Layout, weights: Array, out: Array) -> None:
 
 
 @kernel
-def _row_norms(X: Layout, scales: Array, out: Array) -> None:
+def _row_norms(X: Layout, scales: Array | None, out: Array) -> None:
     for i in range(len(out)):
         total = 0.0
         start, stop = span(X, i)
         for k in range(start, stop):
             j, x = entry(X, i, k)
-            total += x * x * scales[j]
+            total += x * x if scales is None else x * x * scales[j]
         out[i] = total
 
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import Array, add_four, inline
+from fastlr.jit import Array, add_four, inline, prefetch
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
 
 LINE = np.uint64(8)  # entries whose float64 values fill a cache line
+HEAD = np.uint64(24)  # entries that `prefetch_row` loads
 
 
 @inline
@@ -18,20 +19,21 @@ def walk(X: Layout, i: Any, coming: Any, visit: Any, args: tuple[Any, ...]) -> N
     once stalls the processor; spread out like this, the wait for memory disappears.
     """
     start, stop = span(X, i)
-    ahead, end = span(X, coming)
-    while start + LINE <= stop and not is_dense(X):  # a dense row vectorises as a plain loop
-        if ahead < end:
-            prefetch_entry(X, coming, ahead)
-            ahead += LINE
-        for k in range(start, start + LINE):
-            j, x = entry(X, i, k)
-            visit(j, x, *args)
-        start += LINE
+    if start + HEAD < stop:
+        ahead, end = span(X, coming)
+        while start + LINE <= stop and not is_dense(X):  # a dense row vectorises as a plain loop
+            if ahead < end:
+                prefetch_entry(X, coming, ahead)
+                ahead += LINE
+            for k in range(start, start + LINE):
+                j, x = entry(X, i, k)
+                visit(j, x, *args)
+            start += LINE
+        for k in range(ahead, min(end, ahead + np.uint64(512)), LINE):
+            prefetch_entry(X, coming, k)
     for k in range(start, stop):
         j, x = entry(X, i, k)
         visit(j, x, *args)
-    for k in range(ahead, min(end, ahead + np.uint64(512)), LINE):
-        prefetch_entry(X, coming, k)
 
 
 @inline
@@ -61,6 +63,10 @@ def dot_row(X: Layout, i: Any, table: Array, out: Array, at: int) -> None:
         out[at, 0] += total
         return
     for k in range(start, stop):
+        if not is_dense(X):  # a wide table does not stay in the cache
+            later = np.int64(entry(X, i, min(k + LINE, stop - np.uint64(1)))[0]) * table.shape[1]
+            for position in range(later, later + table.shape[1] + 7, 64 // table.itemsize):
+                prefetch(table, position)
         j, x = entry(X, i, k)
         add_scaled(out, at, x, table, j, out.shape[1])
 

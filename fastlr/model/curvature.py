@@ -42,6 +42,16 @@ def damp(curvatures: Array, q: float, right: Array, out: Array) -> float:
     return largest
 
 
+@inline
+def trace(curvatures: Array) -> float:
+    """Return the trace of the Hessian of a single row."""
+    total, squares = TINY, 0.0
+    for c in range(curvatures.shape[1]):
+        total += curvatures[0, c]
+        squares += curvatures[0, c] ** 2
+    return total if curvatures.shape[1] == 1 else total - squares / total
+
+
 def curve_rows(curvatures: Array, changes: Array) -> Array:
     """Return each row of `changes` times that row's Hessian."""
     curved = curvatures * changes

@@ -21,7 +21,7 @@ from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
 from fastlr.matrix.rows import add_row, add_scaled, dot_row, walk
-from fastlr.model.curvature import curve, damp
+from fastlr.model.curvature import curve, damp, trace
 from fastlr.model.losses import Loss, evaluate, width
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
@@ -31,12 +31,14 @@ from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap
 
 # A row's record: its scores u, its slopes a, and then these.
-TARGET, WEIGHT, NORM = range(3)
+TARGET, WEIGHT, NORM, STIFFNESS = range(4)
 
-OVERSTEP = 0.7  # understating q over-relaxes just the stiff rows; it is stable above one half
+OVERSTEP = 0.75  # understating q over-relaxes just the stiff rows; it is stable above one half
 SOFT = 3.0  # a mean stiffness below which only the intercept is worth tying
 TIE = 0.025  # the strength of a tie at first, as a share of the feature's curvature
+STIFF = 4.0  # rows stiffer than this get extra visits, if they are a minority
 INTERCEPT_SHARE = 0.1  # what the intercept adds to the mean q
+CACHED = 2**18  # coefficients that stay in a core's own cache
 RETIE_AT = (2, 5)  # epochs; the curvatures settle as the fit goes on
 
 
@@ -55,9 +57,9 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem = start.problem
     X, y, weights, offset = problem.samples
     n = problem.shape[1]
-    rows = records(len(y), 2 * n + 3)
+    rows = records(len(y), 2 * n + 4)
     rows[:, 2 * n + TARGET], rows[:, 2 * n + WEIGHT] = y, weights
-    ties = _Ties(start, rows[:, 2 * n + NORM])
+    ties = _Ties(start, rows[:, 2 * n + NORM], settings.tol)
     warm = start.table[:-1].any() and (
         gap(problem.penalty, start.table[:-1], start.loss_gradient, start.value) < start.value
     )
@@ -67,24 +69,33 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
 
     order = np.flatnonzero(weights).astype(np.uint32)
     shuffler, scratch = Shuffler(settings.seed), DualScratch(*np.empty((6, 1, n)))
+
+    def visit(order: Array, cold: bool = False) -> tuple[float, float]:
+        shuffler.shuffle(order)
+        return _epoch(X, problem.loss, offset, order, *ties.state(), rows, cold, scratch)
+
     value = last_gain = np.inf
     for epoch in count(1):
-        shuffler.shuffle(order)
-        cold = epoch == 1 and not warm
-        loss, gain = _epoch(X, problem.loss, offset, order, *ties.state(), rows, cold, scratch)
-        point = Point(problem, ties.table[:, :n].copy())
+        loss, gain = visit(order, cold=epoch == 1 and not warm)
+        if epoch > 2:
+            stiff = np.flatnonzero(rows[:, 2 * n + STIFFNESS] > STIFF).astype(np.uint32)
+            for _ in range(min(len(order) // len(stiff), 10) if 0 < len(stiff) < len(order) / 2 else 0):
+                visit(stiff)
+        point = Point(problem, ties.table[:, :n].astype(np.float64, order="C"))
         if gain > value / 100 or epoch == 1:
             value = max(loss + problem.penalty.value(point.table), 1e-300)
         pull, slack = ties.move_anchor(point.table)
         rate, last_gain = min(gain / last_gain, 0.6) if last_gain else 0.0, gain
         witness = partial(point.tangent, rows[:, :n])
-        yield Iterate(point, (gain * max(rate / (1 - rate), 0.5) + slack) / value, witness=witness)
+        yield Iterate(point, (gain * max(rate / (1 - rate), 0.2) + slack) / value, witness=witness)
 
-        # Once the ties do more of the work than the rows, they are what holds the fit back.
-        if ties.all_features and epoch > 3 and pull > gain:
-            ties.tie(ties.curvatures, ties.share / 4)
-        elif ties.all_features and epoch in RETIE_AT and not problem.quadratic:
-            ties.tie(witness().moments[1], ties.share)
+        if ties.all_features:
+            # Weak ties leave the rows stiff, and strong ones hold the coefficients back.
+            factor = 1 / 4 if pull > gain else 3.0 if 15 * pull < gain else 1.0
+            if epoch in RETIE_AT and not problem.quadratic:
+                ties.tie(witness().moments[1], ties.share)
+            elif epoch > 3 and factor != 1:
+                ties.tie(ties.curvatures, min(ties.share * factor, n))
 
 
 class _Ties:
@@ -93,23 +104,25 @@ class _Ties:
     When all features are tied, `table` has one more column: `1 / (l2 + strengths)`.
     """
 
-    def __init__(self, start: Point, norms: Array) -> None:
+    def __init__(self, start: Point, norms: Array, tol: float) -> None:
         problem = self._problem = start.problem
         size, n = problem.shape
         l2, self._norms = problem.penalty.l2, norms
-        plain = _norms(problem, 1 / l2)
-        stiffness = plain @ start.per_row("curvatures").max(axis=1)
         uniform = l2[:-1].min() == l2[:-1].max()
+        plain = _norms(problem, None) / l2[0] if uniform else _norms(problem, 1 / l2)
+        stiffness = plain @ start.per_row("curvatures").max(axis=1)
         soft = stiffness <= SOFT * np.count_nonzero(problem.samples.weights)
         self.all_features = not (uniform and soft)
-        self.table = np.zeros((size, n + self.all_features))
+        # A large table is read at the speed of memory. Rounding it costs far less than `tol`.
+        compact = size * n > CACHED and tol > 1e-9 and not self.all_features
+        self.table = np.zeros((size, n + self.all_features), np.float32 if compact else np.float64)
         self.table[-1, :n] = start.table[-1]
         self._tied = slice(None) if self.all_features else slice(-1, None)
         self._w, self._l2 = self.table[self._tied, :n], l2[self._tied]
-        self._anchor = self._w.copy()
+        self._anchor = self._w.astype(np.float64)
         self._strengths = np.ones(len(self._w))
         if self.all_features:
-            self.tie(start.moments[1], TIE)
+            self.tie(start.moments[1], TIE * max(n / 2, 1))
         else:
             self._finish(np.zeros(1), plain)
 
@@ -152,7 +165,7 @@ class _Ties:
         return float(self._strengths @ squares) / 2, float(self._gap_weights @ squares)
 
 
-def _norms(problem: Problem, scales: Array) -> Array:
+def _norms(problem: Problem, scales: Array | None) -> Array:
     return np.concatenate(problem.shards.sum(lambda part: [row_norms(part.X, scales)]))
 
 
@@ -230,6 +243,7 @@ def _epoch(
             rows[i, n + c] += change
             table[ones, c] -= mobility * change
             at.step[0, c] = -change if tied else -change * scale
+        rows[i, 2 * n + STIFFNESS] = rows[i, 2 * n + NORM] * trace(at.curvatures)
         if tied:
             walk(X, i, coming_row(order, position), _add_tied, (loss, at.step, table))
         else:
