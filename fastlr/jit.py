@@ -71,7 +71,10 @@ def _add_four(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any
         wide = ir.VectorType(ir.DoubleType(), 4)
         pointers = [_address(context, builder, signature, args, k) for k in (0, 3)]
         kinds = [ir.VectorType(context.get_data_type(a.dtype), 4) for a in (target, source)]
-        pointers = [builder.bitcast(*pair) for pair in zip(pointers, map(ir.PointerType, kinds), strict=True)]
+        pointers = [
+            builder.bitcast(*pair)
+            for pair in zip(pointers, map(ir.PointerType, kinds), strict=True)
+        ]
         old, values = (builder.fpext(builder.load(pointer, align=4), wide) for pointer in pointers)
         factors = wide(None)
         for lane in range(4):

@@ -58,7 +58,9 @@ def _compress(X: Layout, positions: Array, n_columns: int) -> Layout:
     values = None if isinstance(X, OnesRows) else np.empty(room, X.values.dtype)
     _select(X, positions, indptr, indices, values)
     stored = slice(int(indptr[-1]))
-    return sparse_rows(indptr, indices[stored], None if values is None else values[stored], n_columns)
+    return sparse_rows(
+        indptr, indices[stored], None if values is None else values[stored], n_columns
+    )
 
 
 def drop_empty_columns(X: CsrRows | OnesRows) -> tuple[Layout, Array | slice]:

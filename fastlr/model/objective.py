@@ -77,6 +77,10 @@ class Point:
         """Return the Hessian of the loss over increasing `columns` and then the intercept."""
         return self.scored.sum(_hessian, columns)
 
+    def intercept_product(self, step: Array) -> Array:
+        """Return `hessian_product` for a step in the intercept alone, at half the cost."""
+        return self.scored.sum(_intercept_product, step)
+
     def intercept_hessian(self) -> Array:
         return self.scored.peek(lambda rows: curvature.intercept_hessian(rows.curvatures))
 
@@ -114,7 +118,9 @@ class Line:
     def __init__(self, origin: Point, direction: Array) -> None:
         self.origin = origin
         self.direction = direction
-        self._rays = origin.scored.apply(_ray, direction)
+        # A cluster rebuilds a lost block from its recipe, which must not grow with every step.
+        fresh = origin if origin.problem.local else Point(origin.problem, origin.table)
+        self._rays = fresh.scored.apply(_ray, direction)
 
     @lazy
     def reach(self) -> float:
@@ -172,6 +178,10 @@ def _moments(rows: Scored) -> Array:
 
 def _hessian_product(rows: Scored, direction: Array) -> Array:
     return curvature.hessian_product(rows.samples.X, rows.curvatures, direction)
+
+
+def _intercept_product(rows: Scored, step: Array) -> Array:
+    return multiply_transposed(rows.samples.X, curvature.curve_rows(rows.curvatures, step[None]))
 
 
 def _hessian(rows: Scored, columns: Array | None) -> Array:

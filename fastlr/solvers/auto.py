@@ -23,6 +23,7 @@ NEWTON_ITERATIONS = 6
 USUAL_PASSES = 100  # that an iterative method needs in all, with a penalty to help it
 UNPENALISED_PASSES = 2000  # and without one
 TRIFLE = 2e6  # about a millisecond
+ROUND_COST = 5e7  # of asking a cluster for anything
 PATIENCE = 50  # epochs still to go, at the observed rate, at which a row solver is relieved
 
 
@@ -43,6 +44,7 @@ def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
 
     (size, width), n_rows = problem.shape, problem.n_rows
     one_pass = (problem.n_entries + 10 * n_rows + size) * max(width / 2, 1)
+    one_pass += 0 if problem.local else ROUND_COST
     passes = UNPENALISED_PASSES if problem.has_free_features else USUAL_PASSES
     affordable = passes * one_pass + TRIFLE
     direct = _newton_cost(problem, size, problem.gram_cost)

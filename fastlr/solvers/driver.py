@@ -59,7 +59,7 @@ class StopTest:
         settled = self.passes((last_value - value) / max(value, 1e-300))
         if (settled or self.passes(guess)) and not self.passes(error / LOOSE):
             error = self.appeal(iterate.point)
-        if iterate.hint > 0 and error < np.inf:
+        if self.passes(guess) and iterate.hint > 0 and self.passes(error / LOOSE):
             self._calibration = min(error / iterate.hint, LOOSE)
         return error, True
 
@@ -99,10 +99,14 @@ def drive(
         stop = observe is not None and observe(n_iter, iterate.point, error)
         if test.separated or (bounded and test.passes(error) and not iterate.can_polish):
             break
+        if bounded and not np.isfinite(iterate.point.value):
+            break
         if stop or n_iter == max_iter:
             status = "stopped" if stop else "max_iter"
             break
 
+    if not np.isfinite(iterate.point.value):
+        iterate = Iterate(start, solver=iterate.solver)
     point = iterate.point
     error = relative_error(point, test.floor)
     if not test.passes(error) and not test.separated:

@@ -79,7 +79,9 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
         loss, gain = visit(order, cold=epoch == 1 and not warm)
         if epoch > 2:
             stiff = np.flatnonzero(rows[:, 2 * n + STIFFNESS] > STIFF).astype(np.uint32)
-            for _ in range(min(len(order) // len(stiff), 10) if 0 < len(stiff) < len(order) / 2 else 0):
+            for _ in range(
+                min(len(order) // len(stiff), 10) if 0 < len(stiff) < len(order) / 2 else 0
+            ):
                 visit(stiff)
         point = Point(problem, ties.table[:, :n].astype(np.float64, order="C"))
         if gain > value / 100 or epoch == 1:
@@ -91,7 +93,7 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
 
         if ties.all_features:
             # Weak ties leave the rows stiff, and strong ones hold the coefficients back.
-            factor = 1 / 4 if pull > gain else 3.0 if 15 * pull < gain else 1.0
+            factor = 1 / 4 if pull > gain else 3.0 if 15 * max(pull, slack) < gain else 1.0
             if epoch in RETIE_AT and not problem.quadratic:
                 ties.tie(witness().moments[1], ties.share)
             elif epoch > 3 and factor != 1:

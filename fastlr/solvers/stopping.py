@@ -55,14 +55,13 @@ def floor_from_gradient(point: Point) -> float:
     problem, gradient = point.problem, point.loss_gradient
     decrease = reach = 0.0
     if gradient[-1].any():
-        step = np.zeros_like(gradient)
         hessian = point.intercept_hessian()
         if len(hessian) > 1:  # softmax ignores a shift of all intercepts
             hessian = hessian + hessian.trace() / hessian.size
-        step[-1] = -np.linalg.solve(hessian, gradient[-1])
-        decrease = -float(step[-1] @ gradient[-1]) / 2
-        reach = 0.0 if problem.quadratic else 2 * float(np.abs(step[-1]).max())
-        gradient = gradient + point.hessian_product(step)
+        step = -np.linalg.solve(hessian, gradient[-1])
+        decrease = -float(step @ gradient[-1]) / 2
+        reach = 0.0 if problem.quadratic else 2 * float(np.abs(step).max())
+        gradient = gradient + point.intercept_product(step)
     slack = gap(problem.penalty, point.table[:-1], gradient, point.value)
     return floor_from_model(point, decrease, slack, reach)
 
