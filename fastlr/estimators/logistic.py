@@ -23,6 +23,11 @@ _SCHEMES = {"ovr": "ovr", "ovo": "ovo"} | dict.fromkeys(
 )
 
 
+def _unless_deprecated(value: Any, default: Any) -> Any:
+    """scikit-learn gives a parameter that it is retiring the default "deprecated"."""
+    return default if isinstance(value, str) and value == "deprecated" else value
+
+
 class LogisticClassifier(LinearClassifier, Summarized):
     """Prediction for the models that `multi_class` describes."""
 
@@ -56,6 +61,8 @@ class LogisticRegression(LogisticClassifier):
         The older way to choose the penalty. By default `l1_ratio` and `C` choose it.
     C : float
         The inverse of the penalty's strength; `np.inf` for no penalty.
+    alpha : float
+        `1 / C`, as scikit-learn spells it from 1.10. Set one or the other.
     l1_ratio : float
         From 0, for L2, to 1, for L1.
     multi_class : {"multinomial", "ovr", "ovo"}
@@ -91,12 +98,14 @@ class LogisticRegression(LogisticClassifier):
     """
 
     __module__ = "fastlr"
+    alpha = 1.0  # for pickles that lack it
 
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         multi_class: str = "multinomial",
         class_weight: Any = None,
@@ -117,6 +126,7 @@ class LogisticRegression(LogisticClassifier):
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.multi_class = multi_class
         self.class_weight = class_weight
@@ -140,8 +150,8 @@ class LogisticRegression(LogisticClassifier):
 
         `offset` is added to the scores: a vector for two classes, else a column for each class.
         """
-        read_flag(self.dual, "dual")
-        read_number(self.intercept_scaling, "intercept_scaling", SMALLEST)
+        read_flag(_unless_deprecated(self.dual, False), "dual")
+        read_number(_unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
         scheme = _SCHEMES[read_choice(self.multi_class, "multi_class", _SCHEMES)]
         C, ratio = self._penalty()
         options = solve_options(self) | {"l1": ratio / C, "l2": (1 - ratio) / C, "offset": offset}
@@ -164,7 +174,11 @@ class LogisticRegression(LogisticClassifier):
         penalty = read_choice(
             self.penalty, "penalty", ("l1", "l2", "elasticnet", None, "deprecated")
         )
-        C = read_number(self.C, "C", SMALLEST, np.inf)
+        C = read_number(_unless_deprecated(self.C, 1.0), "C", SMALLEST, np.inf)
+        if (alpha := read_number(self.alpha, "alpha")) != 1:
+            if C != 1:
+                raise ValueError(f"Set either alpha or C, not both: alpha={alpha:g} and C={C:g}.")
+            C = 1 / alpha if alpha else np.inf
         if penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
         ratio = 0.0 if self.l1_ratio is None else read_number(self.l1_ratio, "l1_ratio", 0, 1)

@@ -93,6 +93,7 @@ def test_predicts_where_fastlr_and_numba_cannot_be_imported():
     [
         (fastlr.LogisticRegression(C=0.3, class_weight={"yes": 2}), "binary"),
         (fastlr.LogisticRegression("l1", C=0.3), "binary"),
+        (fastlr.LogisticRegression(alpha=5), "binary"),
         (fastlr.LogisticRegression(None), "binary"),
         (fastlr.LogisticRegressionCV(Cs=[0.2], l1_ratios=[0.4], cv=2), "binary"),
         (fastlr.ElasticNetCV(alphas=3, l1_ratio=[0.2, 0.9], cv=2), "vector"),

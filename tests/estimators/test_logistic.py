@@ -182,6 +182,15 @@ def test_overruled_parameter_warns(parameters):
         LogisticRegression(**parameters).fit(X, Y)
 
 
+@pytest.mark.parametrize(("alpha", "C"), [(4, 0.25), (0, np.inf)])
+def test_alpha_is_the_inverse_of_c(alpha, C):
+    expected = LogisticRegression(C=C).fit(X, Y)
+    assert_same_model(LogisticRegression(alpha=alpha).fit(X, Y), expected)
+    assert_same_model(LogisticRegression(alpha=alpha, C="deprecated").fit(X, Y), expected)
+    with pytest.raises(ValueError, match="either alpha or C"):
+        LogisticRegression(alpha=alpha, C=C).fit(X, Y)
+
+
 def test_liblinear_leaves_the_intercept_unpenalised():
     rare = np.arange(len(Y)) % 20 == 0
     model = LogisticRegression(C=0.01, solver="liblinear").fit(X, rare)

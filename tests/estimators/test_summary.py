@@ -159,13 +159,15 @@ def test_refuses_a_covariance_matrix_that_cannot_fit():
     [
         (fastlr.LogisticRegression(), "penalized"),
         (fastlr.LogisticRegressionCV(Cs=2, cv=2), "penalized"),
+        (fastlr.SGDClassifier("log_loss"), "penalized"),
+        (fastlr.SGDRegressor(penalty=None), "not at the optimum"),
         (fastlr.Ridge(1e-9), "penalized"),
         (fastlr.Lasso(0.01), "penalized"),
         (fastlr.LinearRegression(positive=True), "positive=True"),
     ],
     ids=str,
 )
-def test_withholds_for_penalties_and_constraints(model, reason):
+def test_withholds_for_models_that_do_not_maximise_the_likelihood(model, reason):
     X, y = make_data()
     summary = model.fit(X, y).summary(X, y)
     assert_withheld(summary, reason)
@@ -177,6 +179,7 @@ def test_withholds_for_penalties_and_constraints(model, reason):
     [
         ("logistic", fastlr.LogisticRegression(penalty=None)),
         ("logistic", fastlr.LogisticRegression(penalty_factor=np.zeros(4))),
+        ("logistic", fastlr.LogisticRegression(alpha=0)),
         ("squared", fastlr.Ridge(0)),
         ("squared", fastlr.ElasticNet(0)),
     ],
@@ -276,6 +279,8 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             model.summary(**{"X": X, "y": y} | change)
+    with pytest.raises(ValueError, match="hinge"):
+        fastlr.SGDClassifier().fit(X, y).summary(X, y)
     X, y = make_data("softmax")
     with pytest.raises(ValueError, match="binary classifier"):
         fastlr.LogisticRegression().fit(X, y).summary(X, y)
