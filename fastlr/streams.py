@@ -16,6 +16,7 @@ from fastlr.solvers.sgd.state import N_BATCHES, State
 from fastlr.solvers.shuffle import Shuffler
 
 COLD = 0.02  # what is left of the step at the end of a fit that cools
+HOT = 2.0  # and what a classifier's begins with: well-separated classes need large coefficients
 TRUSTED_ROWS = 100_000  # a stream treats its starting model as if it had seen this many rows
 
 
@@ -122,13 +123,15 @@ class _Plan:
     def __init__(self, method: Method, stopping: Stopping) -> None:
         max_iter, self._hurried = stopping.max_iter, stopping.score is not None
         self.end, self.settled = max_iter, False
-        self._schedule, self._factor = method.schedule, 1.0
+        self._schedule = method.schedule
+        hot = method.schedule.cools and not isinstance(method.loss, SquaredLoss)
+        self._factor = HOT if hot else 1.0
         self._cool_from = max(max_iter - max(2, max_iter // 3), 0)
 
     def warmth(self, n_iter: int) -> float:
         if not self._schedule.cools or n_iter <= self._cool_from:
             return self._factor
-        return max((self.end - n_iter) / (self.end - self._cool_from), COLD)
+        return max(self._factor * (self.end - n_iter) / (self.end - self._cool_from), COLD)
 
     def meet_plateau(self, n_iter: int) -> None:
         name, eta0 = self._schedule.name, self._schedule.eta0

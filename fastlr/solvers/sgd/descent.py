@@ -8,7 +8,14 @@ import numpy as np
 
 from fastlr.jit import Array
 from fastlr.lazy import lazy
-from fastlr.matrix.layouts import CsrRows, frozen, row_lengths, slice_rows
+from fastlr.matrix.layouts import (
+    DenseRows,
+    Layout,
+    dense_rows,
+    row_lengths,
+    slice_rows,
+    sparse_rows,
+)
 from fastlr.model.losses import AnyLoss, SquaredLoss
 from fastlr.model.problem import Samples
 from fastlr.solvers.sgd.census import MEAN, VARIANCE, Census
@@ -32,8 +39,8 @@ from fastlr.solvers.shuffle import Shuffler
 WORK_PER_CALL = 2**23  # entries times scores: a small part of a second, so Ctrl-C is heard
 FAR_FROM_ZERO = 10  # a squared mean over a variance, beyond which a column must be centred
 TOO_FAR_FOR_STRETCHES = 1e10  # they centre after multiplying, which loses this much precision
-STRETCH_ENTRIES = 8  # per feature: the least that repays packing the records
-LEAST_STRETCH = 2000  # rows, to repay the calls
+STRETCH_ENTRIES = 3  # per feature: the least that repays packing the records
+LEAST_STRETCH = 1000  # rows, to repay the calls
 PROBE_ROWS = 256
 EXPLOSION = 1e6  # a squared error this many times the target's own square has diverged
 
@@ -75,7 +82,8 @@ class Descent:
 
         # An off-centre feature and the intercept stall each other, but centring slows every row.
         matters = survey.farthest > FAR_FROM_ZERO or 2 * survey.n_off_centre > length
-        centre = bool(matters and method.intercept and schedule.scale_aware)
+        known = totals[N_ROWS] > 2  # two rows say too little about a spread
+        centre = bool(matters and known and method.intercept and schedule.scale_aware)
         n_fixed = 1 + survey.n_off_centre * centre
         room = n_fixed + int(row_lengths(self._samples.X).max()) + 1
         self._row = Row(np.zeros(room, np.uint32), np.zeros(room), np.zeros(n_fixed))
@@ -136,11 +144,11 @@ class Descent:
         least = max(int(STRETCH_ENTRIES * len(self._survey.held) / length), LEAST_STRETCH)
         if left < least or not self._may_stretch:
             return self._run_rows, most
-        # Within a stretch, neither the clock nor the warmth may change more than twofold.
-        steady = min(self._state.totals[CLOCK], warmth / cooling / 2 if cooling else np.inf)
-        if steady < least:
-            return self._run_rows, min(least, most)
-        size = left if left < 1.5 * steady else int(steady)
+        clock = self._state.totals[CLOCK]
+        if clock < LEAST_STRETCH:  # too soon to foresee the steps
+            return self._run_rows, min(LEAST_STRETCH, most)
+        steady = max(min(4 * clock, warmth / cooling / 2 if cooling else np.inf), least)
+        size = left if left < steady + least else int(steady)
         return self._run_stretch, min(size, 4 * most)
 
     def _run_rows(self, order: Array, warmth: float, cooling: float) -> float:
@@ -189,8 +197,10 @@ class Descent:
         centred = self._state.records.columns[self._row.numbers[1 : len(means) + 1]]
         shifts = np.zeros(n_columns if len(means) else 0)
         shifts[centred] = means
-        ends = np.array([0, len(means)], np.uint32)
-        centring = CsrRows(frozen(ends), frozen(centred), frozen(-means), n_columns)
+        if isinstance(self._samples.X, DenseRows):
+            centring: Layout = dense_rows(-shifts[None])
+        else:
+            centring = sparse_rows(np.array([0, len(means)]), centred, -means, n_columns)
         return Stretch(table.ravel(), *self._strengths, centring, shifts)
 
     def penalty(self) -> float:

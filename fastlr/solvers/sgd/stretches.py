@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import CsrRows, Layout, entry, prefetch_entry, span
+from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
+from fastlr.matrix.rows import LINE
 from fastlr.model.losses import AnyLoss, evaluate, width
 from fastlr.model.penalty import shrink
 from fastlr.solvers.row_order import coming_row, next_row
@@ -21,7 +22,7 @@ class Stretch(NamedTuple):
     table: Array  # flat: for each column of X, the stiffness and then the pulls
     l1: float
     l2: float
-    centring: CsrRows  # one row, which is added to every row of X
+    centring: Layout  # one row, which is added to every row of X
     shifts: Array  # the same, negated, with an entry for each column; or empty
 
 
@@ -68,8 +69,12 @@ def _score(
     score = reach = 0.0
     start, stop = span(X, i)
     gap = span(X, coming)[0] - start
+    if is_dense(X):  # apart, so that the loop below vectorises
+        for k in range(start, min(stop, np.uint64(512)), LINE):
+            prefetch_entry(X, coming, k)
     for k in range(start, stop):
-        prefetch_entry(X, coming, k + gap)
+        if not is_dense(X):
+            prefetch_entry(X, coming, k + gap)
         j, x = entry(X, i, k)
         at = j * np.uint64(n + 1)
         move = x / (table[at] + ridge)
