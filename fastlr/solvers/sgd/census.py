@@ -21,6 +21,8 @@ from fastlr.solvers.sgd.state import (
     State,
 )
 
+CACHED = 2**17  # more tallies than this outgrow the cache, and are asked for ahead of use
+
 # The fields of a survey's moments, over all rows so far. SHARE of those rows hold the feature.
 SHARE, MEAN, VARIANCE = range(3)
 
@@ -101,6 +103,9 @@ def _count(
             _open(tallies, 0, targets[i])
         _tally(tallies, 0, targets[i], weight)
         start, stop = span(X, i)
+        if size > CACHED:
+            for k in range(start, stop):
+                prefetch(tallies, np.int64(slots[entry(X, i, k)[0]]) * tallies.shape[1])
         for k in range(start, stop):
             j, x = entry(X, i, k)
             if x != 0:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import Array, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
 from fastlr.matrix.rows import LINE
 from fastlr.model.losses import AnyLoss, evaluate, width
@@ -16,6 +16,8 @@ from fastlr.model.penalty import shrink
 from fastlr.solvers.row_order import coming_row, next_row
 from fastlr.solvers.sgd.state import BARRIER, CLOCK, ENERGY, PULL, SCALE, STIFFNESS, Records
 from fastlr.solvers.sgd.steps import TARGET, WEIGHT, bend_of, restiffen
+
+CACHED = 2**19  # a longer table outgrows the cache, so its entries are asked for ahead of use
 
 
 class Stretch(NamedTuple):
@@ -26,11 +28,17 @@ class Stretch(NamedTuple):
     shifts: Array  # the same, negated, with an entry for each column; or empty
 
 
+@inline
+def _prefetch_column(records: Records, held: Array, at: int, n: int, table: Array) -> None:
+    prefetch(table, np.int64(records.columns[held[min(at + 24, len(held) - 1)]]) * (n + 1))
+
+
 @kernel
 def pack(records: Records, totals: Array, held: Array, level: float, table: Array) -> None:
     """Set the steps of the records to this level, and copy them to `table`."""
     live, n = records.live, records.live.shape[1] - PULL
     for at in range(len(held)):
+        _prefetch_column(records, held, at, n, table)
         r = held[at]
         barrier = totals[BARRIER] if r else 0.0
         for c in range(n):
@@ -47,6 +55,7 @@ def pack(records: Records, totals: Array, held: Array, level: float, table: Arra
 def unpack(records: Records, held: Array, table: Array) -> None:
     live, n = records.live, records.live.shape[1] - PULL
     for at in range(1, len(held)):
+        _prefetch_column(records, held, at, n, table)
         r = held[at]
         for c in range(n):
             live[r, PULL + c] = table[np.uint64(records.columns[r] * (n + 1) + c + 1)]
@@ -125,6 +134,10 @@ def run_stretch(
         for c in range(n):
             scores[0, c] = live[0, PULL + c] * intercept_step
             scores[0, c] += offset[i, c] if len(offset) else 0.0
+        if len(stretch.table) > CACHED:
+            start, stop = span(X, i)
+            for k in range(start, stop):
+                prefetch(stretch.table, np.int64(entry(X, i, k)[0]) * (n + 1))
         reach = intercept_step
         if len(shifts):
             reach += _score(centring, 0, 0, stretch, shifts[:0], n, clock, barrier, scores)
