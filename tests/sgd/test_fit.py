@@ -240,7 +240,7 @@ def test_bad_parameters_are_named(estimator, options):
 def test_summary_gives_errors_only_without_a_penalty():
     X, y = make_data(n=400)
     exact = LogisticRegression(C=np.inf).fit(X, y).summary(X, y)
-    model = make("logistic", penalty=None, tol=1e-7).fit(X, y)
+    model = make("logistic", penalty=None, n_iter_no_change=100).fit(X, y)
     assert_allclose(model.summary(X, y).std_err, exact.std_err, rtol=0.01)
     assert np.isnan(model.set_params(penalty="l2").fit(X, y).summary(X, y).std_err).all()
 

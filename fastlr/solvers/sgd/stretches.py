@@ -29,7 +29,7 @@ class Stretch(NamedTuple):
 
 
 @inline
-def _prefetch_column(records: Records, held: Array, at: int, n: int, table: Array) -> None:
+def _prefetch_coming(records: Records, held: Array, at: int, n: int, table: Array) -> None:
     prefetch(table, np.int64(records.columns[held[min(at + 24, len(held) - 1)]]) * (n + 1))
 
 
@@ -38,7 +38,7 @@ def pack(records: Records, totals: Array, held: Array, level: float, table: Arra
     """Set the steps of the records to this level, and copy them to `table`."""
     live, n = records.live, records.live.shape[1] - PULL
     for at in range(len(held)):
-        _prefetch_column(records, held, at, n, table)
+        _prefetch_coming(records, held, at, n, table)
         r = held[at]
         barrier = totals[BARRIER] if r else 0.0
         for c in range(n):
@@ -55,7 +55,7 @@ def pack(records: Records, totals: Array, held: Array, level: float, table: Arra
 def unpack(records: Records, held: Array, table: Array) -> None:
     live, n = records.live, records.live.shape[1] - PULL
     for at in range(1, len(held)):
-        _prefetch_column(records, held, at, n, table)
+        _prefetch_coming(records, held, at, n, table)
         r = held[at]
         for c in range(n):
             live[r, PULL + c] = table[np.uint64(records.columns[r] * (n + 1) + c + 1)]
@@ -99,6 +99,13 @@ def _score(
 
 
 @inline
+def _prefetch_columns(X: Layout, i: Any, table: Array, n: int) -> None:
+    start, stop = span(X, i)
+    for k in range(start, stop):
+        prefetch(table, np.int64(entry(X, i, k)[0]) * (n + 1))
+
+
+@inline
 def _step(X: Layout, i: Any, table: Array, n: int, slopes: Array) -> None:
     slope = slopes[0, 0]
     start, stop = span(X, i)
@@ -135,9 +142,7 @@ def run_stretch(
             scores[0, c] = live[0, PULL + c] * intercept_step
             scores[0, c] += offset[i, c] if len(offset) else 0.0
         if len(stretch.table) > CACHED:
-            start, stop = span(X, i)
-            for k in range(start, stop):
-                prefetch(stretch.table, np.int64(entry(X, i, k)[0]) * (n + 1))
+            _prefetch_columns(X, i, stretch.table, n)
         reach = intercept_step
         if len(shifts):
             reach += _score(centring, 0, 0, stretch, shifts[:0], n, clock, barrier, scores)
