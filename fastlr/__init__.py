@@ -7,11 +7,13 @@ from fastlr.api import prepare, solve
 from fastlr.gate.prepared import Prepared
 from fastlr.paths import Path, path
 from fastlr.results import Fit, Progress
+from fastlr.summary import Summary
 
 if TYPE_CHECKING:
     from fastlr import plot
     from fastlr.estimators.cv_linear import ElasticNetCV, LassoCV
     from fastlr.estimators.cv_logistic import LogisticRegressionCV
+    from fastlr.estimators.export import to_sklearn
     from fastlr.estimators.linear import ElasticNet, Lasso, LinearRegression, Ridge
     from fastlr.estimators.logistic import LogisticRegression
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
@@ -32,10 +34,12 @@ __all__ = [
     "Ridge",
     "SGDClassifier",
     "SGDRegressor",
+    "Summary",
     "path",
     "plot",
     "prepare",
     "solve",
+    "to_sklearn",
 ]
 
 # Imported on first use, so that `import fastlr` does not import scikit-learn.
@@ -50,6 +54,7 @@ _ESTIMATOR_MODULES = {
     "Ridge": "linear",
     "SGDClassifier": "sgd",
     "SGDRegressor": "sgd",
+    "to_sklearn": "export",
 }
 
 

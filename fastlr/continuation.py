@@ -3,21 +3,29 @@
 A `problem` here has the penalty of strength 1, and so stands for all multiples of that penalty.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fastlr import compression
 from fastlr.gate.values import LARGEST
 from fastlr.jit import Array
+from fastlr.matrix.layouts import Layout, n_entries, n_rows
 from fastlr.model.objective import Point
 from fastlr.model.penalty import Penalty
 from fastlr.model.problem import Problem
+from fastlr.multiclass import run_jobs
+from fastlr.screening import Screen
 from fastlr.solvers.driver import Outcome
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import run
+from fastlr.threads import Pool, open_pool
 
+Result = TypeVar("Result")
+
+ROW_COST = 10  # entries that could be read in the time it takes to evaluate the loss
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
 
@@ -28,6 +36,14 @@ class Method(NamedTuple):
     solver: str
     settings: Settings
     max_iter: int | None
+
+    def run(self, start: Point) -> Outcome:
+        return run(self.solver, start, self.settings, self.max_iter, None)
+
+
+class Visit(NamedTuple):
+    strength: float
+    point: Point
 
 
 def default_grid(problem: Problem, count: int, eps: float) -> Array:
@@ -58,37 +74,104 @@ def _unpenalised_fit(problem: Problem) -> Point:
 
 def follow(problem: Problem, strengths: Array, method: Method) -> Iterator[tuple[int, Outcome]]:
     """Yield each place in `strengths` with its solution, from the strongest to the weakest."""
-    trail: list[tuple[float, Point]] = []
+    if not compression.pays(problem, len(strengths)):
+        yield from _walk(problem, strengths, method)
+        return
+    compressed = compression.Compressed(problem)
+    for k, outcome in _walk(compressed.problem, strengths, method):
+        point = Point(_scaled(problem, strengths[k]), outcome.point.table)
+        error = outcome.error + compressed.doubt(outcome.point)
+        if strengths[k] and error <= method.settings.tol:
+            vars(point)["value"] = outcome.point.value
+            yield k, outcome._replace(point=point, error=error)
+        else:
+            yield k, method.run(point)
+
+
+def _walk(problem: Problem, strengths: Array, method: Method) -> Iterator[tuple[int, Outcome]]:
+    screen = Screen(problem, method.settings.tol)
+    trail: list[Visit] = []
     for k in np.argsort(-strengths, kind="stable").tolist():
         strength = float(strengths[k])
-        scaled = replace(problem, penalty=_scaled(problem.penalty, strength))
-        start = _start(scaled, strength, trail)
-        outcome = run(method.solver, start, method.settings, method.max_iter, None)
+        outcome = _solve_at(problem, strength, trail, screen, method)
         yield k, outcome
         sound = outcome.status != "separated" and np.isfinite(outcome.point.value)
-        trail = [*trail[-2:], (strength, outcome.point)] if sound else []
+        trail = [*trail[-1:], Visit(strength, outcome.point)] if sound else []
 
 
-def _scaled(penalty: Penalty, strength: float) -> Penalty:
-    l1 = strength * penalty.l1
-    if penalty.l1_negative is penalty.l1:
-        return Penalty(l1, l1, strength * penalty.l2)
-    return Penalty(l1, np.where(np.isinf(penalty.l1_negative), np.inf, l1), strength * penalty.l2)
-
-
-def _start(problem: Problem, strength: float, trail: list[tuple[float, Point]]) -> Point:
-    """Return the last solution, or a better guess from the way in which it was moving."""
+def _solve_at(
+    problem: Problem, strength: float, trail: list[Visit], screen: Screen, method: Method
+) -> Outcome:
+    whole = _scaled(problem, strength)
     if not trail:
-        return Point(problem, problem.null_model())
-    last_strength, last = trail[-1]
+        return method.run(Point(whole, problem.null_model()))
+    last = trail[-1]
+    narrow = screen.narrow(last.point, last.strength, strength)
+    if narrow is None:
+        return method.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
+    trend = _trend(trail, strength, narrow.rows)
+    outcome = method.run(_start(_scaled(narrow.problem, strength), narrow.cut(last.point), trend))
+    point = narrow.widen(outcome.point, whole)
+    if outcome.status == "converged" and screen.proves(point, strength, outcome.error):
+        return outcome._replace(point=point)
+    return method.run(point if outcome.status == "converged" else _start(whole, last.point, None))
+
+
+def _scaled(problem: Problem, strength: float) -> Problem:
+    l1, l1_negative, l2 = problem.penalty
+    l1 = strength * l1
+    l1_negative = np.where(np.isinf(l1_negative), np.inf, l1)
+    return replace(problem, penalty=Penalty(l1, l1_negative, strength * l2))
+
+
+def _trend(trail: list[Visit], strength: float, rows: Array | slice) -> Array | None:
+    """Return how far these coefficients will move by `strength`, if they go on as they were."""
+    earlier, last = trail[0], trail[-1]
+    if not earlier.strength > last.strength > strength > 0:
+        return None
+    steps = np.log(last.strength / strength) / np.log(earlier.strength / last.strength)
+    if last.point.problem.quadratic and not last.point.problem.penalty.l2.any():
+        steps = (last.strength - strength) / (earlier.strength - last.strength)  # exact for a lasso
+    return steps * (last.point.table[rows] - earlier.point.table[rows])
+
+
+def _start(problem: Problem, last: Point, trend: Array | None) -> Point:
+    """Return the last solution as a point of `problem`, or its extrapolation if that is better."""
     # The loss does not depend on the penalty, so what is known of it carries over.
     start = Point(problem, last.table, last.scored)
     vars(start).update({k: v for k, v in vars(last).items() if k in ("loss_gradient", "moments")})
-    if len(trail) < 2 or not trail[-2][0] > last_strength > strength > 0:
+    if trend is None:
         return start
-    earlier_strength, earlier = trail[-2]
-    step = np.log(last_strength / strength) / np.log(earlier_strength / last_strength)
-    table = last.table + step * (last.table - earlier.table)
+    table = last.table + trend
     table[(table * last.table <= 0) & (problem.penalty.l1_negative > 0)[:, None]] = 0
     guess = Point(problem, table)
     return guess if guess.value < start.value else start
+
+
+class _Interruptible(Pool):
+    def __init__(self, pool: Pool, checkpoint: Callable[[], None]) -> None:
+        super().__init__(pool.size)
+        self._pool, self._checkpoint = pool, checkpoint
+
+    def map(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
+        self._checkpoint()
+        return self._pool.map(function, shares)
+
+
+def side_by_side(
+    job: Callable[[int, Pool], Result], count: int, X: Layout, n_jobs: int | None
+) -> list[Result]:
+    """Return `job(k, pool)` for each k, from as many threads as pay.
+
+    Ctrl-C stops a job at its next pass over X, since one iteration can take many seconds.
+    """
+
+    def run_one(k: int, n_threads: int, checkpoint: Callable[[], None]) -> Result:
+        with open_pool(n_threads) as pool:
+            return job(k, _Interruptible(pool, checkpoint))
+
+    return run_jobs(run_one, count, n_jobs, pass_cost(X))
+
+
+def pass_cost(X: Layout) -> int:
+    return n_entries(X) + ROW_COST * n_rows(X)

@@ -1,20 +1,18 @@
 """Cross-validation of paths. Folds share one matrix: a held-out row is a row of weight zero."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastlr import memory
-from fastlr.continuation import Method, default_grid, follow
+from fastlr.continuation import Method, default_grid, follow, side_by_side
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import build_problem
 from fastlr.jit import Array
-from fastlr.matrix.layouts import n_entries
 from fastlr.model.losses import evaluate_rows
 from fastlr.model.objective import Point
-from fastlr.multiclass import run_jobs
 from fastlr.paths import FLOATS_PER_POINT, PackedFit
 from fastlr.progress import progress_bar
 from fastlr.threads import Pool, open_pool
@@ -92,18 +90,6 @@ def _with_all_classes(fit: PackedFit, seen: Array) -> PackedFit:
     return fit._replace(rest=replace(fit.rest, intercept=intercept), counts=counts)
 
 
-class _Interruptible(Pool):
-    """Calls `checkpoint` at every pass over the data: one iteration can take many seconds."""
-
-    def __init__(self, pool: Pool, checkpoint: Callable[[], None]) -> None:
-        super().__init__(pool.size)
-        self._pool, self._checkpoint = pool, checkpoint
-
-    def map(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
-        self._checkpoint()
-        return self._pool.map(function, shares)
-
-
 def cross_validate(
     study: Study,
     make_fold: Callable[[int], Fold],
@@ -125,21 +111,18 @@ def cross_validate(
     memory.require(FLOATS_PER_POINT * n_trials, f"Cross-validation of {n_trials:,} fits")
     with progress_bar(verbose, "fit", n_trials) as advance:
 
-        def job(number: int, n_threads: int, checkpoint: Callable[..., None]) -> list[Trial]:
+        def job(number: int, pool: Pool) -> list[Trial]:
             f, r = divmod(number, len(ratios))
             fold, judge, found = make_fold(folds[f]), scorer and scorer(folds[f]), {}
-            with open_pool(n_threads) as threads:
-                pool = _Interruptible(threads, checkpoint)
-                for k, fit, loss in study.trials(fold, ratios[r], strengths[r], method, pool):
-                    score = judge(r, k, fit) if judge else -loss
-                    if not keep_coef:
-                        fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
-                    found[k] = Trial(fit, loss, score)
-                    advance(fit.rest.error)
+            for k, fit, loss in study.trials(fold, ratios[r], strengths[r], method, pool):
+                score = judge(r, k, fit) if judge else -loss
+                if not keep_coef:
+                    fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
+                found[k] = Trial(fit, loss, score)
+                advance(fit.rest.error)
             return [found[k] for k in sorted(found)]
 
-        work = n_entries(study.A.layout) * len(folds)
-        paths = run_jobs(job, len(folds) * len(ratios), n_jobs, work)
+        paths = side_by_side(job, len(folds) * len(ratios), study.A.layout, n_jobs)
     return [trial for trials in paths for trial in trials]
 
 

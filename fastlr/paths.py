@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr import memory
+from fastlr import compression, memory
 from fastlr.api import prepare
-from fastlr.continuation import Method, default_grid, follow
+from fastlr.continuation import Method, default_grid, follow, pass_cost, side_by_side
 from fastlr.gate.problem import Units, build_problem
 from fastlr.gate.values import (
     SMALLEST,
@@ -24,14 +24,15 @@ from fastlr.gate.values import (
     read_seed,
 )
 from fastlr.jit import Array
-from fastlr.matrix.layouts import n_entries
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
 from fastlr.solvers.driver import Outcome
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import METHODS
-from fastlr.threads import open_pool, thread_count
+from fastlr.threads import Pool, open_pool, thread_count
 
+MIN_LANE = 25  # strengths for each thread; with fewer, the longer steps cost more than it gains
+LANE_COST = 4  # screened passes are short, so X must be this much larger for threads to pay
 FLOATS_PER_POINT = 100  # what a point costs to keep, beside its coefficients
 
 
@@ -178,26 +179,38 @@ def path(
     grid, eps = read_grid(strengths, "strengths"), read_number(eps, "eps", SMALLEST, 1)
     ratio = read_number(l1_ratio, "l1_ratio", 0, 1)
     A = prepare(X)
-    with open_pool(thread_count(read_n_jobs(n_jobs), n_entries(A.layout))) as pool:
-        data = {"loss": loss, "sample_weight": sample_weight, "offset": offset}
-        model = {"intercept": intercept, "standardize": standardize, "positive": positive}
-        options: dict[str, Any] = data | model | {"penalty_factor": penalty_factor}
-        problem, units = build_problem(A, y, pool, l1=ratio, l2=1 - ratio, **options)
-        if isinstance(grid, int):
-            grid = default_grid(problem, grid, eps)
-        if not ratio:
-            memory.require(3 * len(grid) * math.prod(problem.shape), "A path with no L1 penalty")
-        found = {}
-        with progress_bar(verbose, "fit", len(grid)) as advance:
-            for k, outcome in follow(problem, grid, method):
-                found[k] = PackedFit.from_outcome(outcome, units)
+    data: dict[str, Any] = {"loss": loss, "sample_weight": sample_weight, "offset": offset}
+    model = {"intercept": intercept, "standardize": standardize, "positive": positive}
+    penalty: dict[str, Any] = {"l1": ratio, "l2": 1 - ratio, "penalty_factor": penalty_factor}
+    n_threads = thread_count(read_n_jobs(n_jobs), pass_cost(A.layout))
+    with open_pool(n_threads) as pool:
+        problem, units = build_problem(A, y, pool, **data | model | penalty)
+        values = default_grid(problem, grid, eps) if isinstance(grid, int) else grid
+    if not ratio:
+        memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
+
+    # Much of a solve is sequential, so on a fine grid the threads take turns at the strengths.
+    n_lanes = max(
+        min(thread_count(n_threads, pass_cost(A.layout) / LANE_COST), len(values) // MIN_LANE), 1
+    )
+    n_lanes = 1 if compression.pays(problem, len(values)) else n_lanes
+    falling, found = np.argsort(-values, kind="stable"), {}
+    with progress_bar(verbose, "fit", len(values)) as advance:
+
+        def job(lane: int, pool: Pool) -> None:
+            own = replace(problem, shards=problem.samples.split(pool), pool=pool)
+            places = falling[lane::n_lanes]
+            for k, outcome in follow(own, values[places], method):
+                found[places[k]] = PackedFit.from_outcome(outcome, units)
                 advance(outcome.error)
 
-    packed = [found[k] for k in range(len(grid))]
+        side_by_side(job, n_lanes, A.layout, n_jobs)
+
+    packed = [found[k] for k in range(len(values))]
     fits = [fit.rest for fit in packed]
     columns = {
         name: np.array([getattr(fit, name) for fit in fits])
         for name in ("intercept", "objective", "error", "status", "n_iter")
     }
     names = list(map(str, X.columns)) if X is not A and hasattr(X, "columns") else None
-    return Path(grid, stack(packed, A.shape[1]), **columns, feature_names=names, _fits=fits)
+    return Path(values, stack(packed, A.shape[1]), **columns, feature_names=names, _fits=fits)

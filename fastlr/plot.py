@@ -19,9 +19,9 @@ MAX_NAME = 40  # characters
 
 
 def path(path: Path, feature_names: Any = None, *, n_labels: int = 10, ax: Any = None) -> Any:
-    """Draw the coefficients against the strength, and name the `n_labels` first to grow.
+    """Draw the coefficients against the strength, and name the `n_labels` most prominent.
 
-    Of more than 1,000 coefficients in use, the others drawn are those that become largest.
+    At most 1,000 are drawn. The legend stands to the right of the axes.
     """
     if not isinstance(path, Path):
         raise TypeError(f"plot.path needs the result of fastlr.path, not a {type(path).__name__}.")
@@ -51,7 +51,7 @@ def path(path: Path, feature_names: Any = None, *, n_labels: int = 10, ax: Any =
         name = f"x{j}" if names is None else str(names[j])
         name = name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "\N{HORIZONTAL ELLIPSIS}"
         labels.append(name + f" (class {c})" * (width > 1))
-    _legend(ax, ax.plot(x, curves[:, :n_labels]), labels, loc="upper left")
+    _legend(ax, ax.plot(x, curves[:, :n_labels]), labels, loc="upper left", bbox_to_anchor=(1, 1))
     _log_axis(ax, x, "Penalty strength", falling=True)
     ax.set_ylabel("Coefficient")
     if len(shown) < len(used):
@@ -136,9 +136,9 @@ def _log_axis(ax: Any, values: Any, label: str, falling: bool) -> None:
     ax.set_xlabel(label)
 
 
-def _legend(ax: Any, handles: list[Any], labels: list[str], loc: str = "best") -> None:
+def _legend(ax: Any, handles: list[Any], labels: list[str], **place: Any) -> None:
     """Show labels as they are. matplotlib would read `$` as mathematics, and hide a leading `_`."""
     if handles:
-        legend = ax.legend(handles, ["?"] * len(handles), loc=loc, fontsize="small")
+        legend = ax.legend(handles, ["?"] * len(handles), fontsize="small", **place)
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set(text=label, parse_math=False, usetex=False)

@@ -15,12 +15,13 @@ from fastlr.estimators.cv_base import (
     training_weights,
 )
 from fastlr.estimators.linear import ElasticNet, read_targets
+from fastlr.estimators.summarizing import Summarized
 from fastlr.gate.values import SMALLEST, read_flag, read_number, read_vector, read_weights
 from fastlr.jit import Array
 from fastlr.paths import read_grid
 
 
-class ElasticNetCV(LinearRegressor, CrossValidated):
+class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
     """`fastlr.ElasticNet`, with `alpha` and `l1_ratio` chosen by cross-validation.
 
     Parameters

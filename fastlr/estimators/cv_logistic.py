@@ -46,6 +46,8 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
     ----------
     Cs : int or array
         The values to try, or how many to space evenly in their logarithm from 1e-4 to 1e4.
+    alphas : int or array
+        `1 / Cs`, as scikit-learn spells it from 1.10. Set one or the other.
     l1_ratios : list of floats
         The values to try, from 0, for L2, to 1, for L1.
     cv : int, splitter, or list of (train, test) pairs, optional
@@ -68,9 +70,9 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
 
     Attributes
     ----------
-    C_, l1_ratio_ : float
+    C_, alpha_, l1_ratio_ : float
         The choice.
-    Cs_, l1_ratios_ : ndarray
+    Cs_, alphas_, l1_ratios_ : ndarray
     scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
     coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, n_scores, n_features + 1)
         The intercept comes last, if there is one. Kept sparse, and built when it is read.
@@ -89,6 +91,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         self,
         *,
         Cs: Any = 10,
+        alphas: Any = 10,
         l1_ratios: Any = (0.0,),
         cv: Any = None,
         rule: str = "min",
@@ -112,6 +115,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         use_legacy_attributes: Any = False,
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.cv = cv
         self.rule = rule
@@ -207,7 +211,9 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
             **final_attributes(model, trials.fits) | features | {"n_iter_": trials.n_iter},
             C_=float(model.C),
             l1_ratio_=float(model.l1_ratio),
+            alpha_=1 / float(model.C),
             Cs_=Cs,
+            alphas_=1 / Cs,
             l1_ratios_=ratios,
             scores_=trials.scores,
             _paths=paths,
@@ -241,17 +247,21 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
 
     def _options(self) -> dict[str, Any]:
         read_flag(self.refit, "refit")
-        if self.use_legacy_attributes not in (False, "warn"):
+        if self.use_legacy_attributes not in (False, "warn", "deprecated"):
             raise ValueError("use_legacy_attributes must be False: only the newer shapes exist.")
         return super()._options()
 
     def _Cs(self) -> Array:
-        given = self.Cs
-        if np.ndim(given) == 1 and len(given):  # unlike a strength, a C may be infinite
-            return np.array(
-                [read_number(C, "Cs", SMALLEST, np.inf) for C in as_floats(given, "Cs")]
-            )
-        return np.logspace(-4, 4, int(read_grid(given, "Cs")))
+        Cs: Any = 10 if isinstance(self.Cs, str) and self.Cs == "deprecated" else self.Cs
+        if not np.array_equal(self.alphas, 10):
+            if not np.array_equal(Cs, 10):
+                raise ValueError("Set either alphas or Cs, not both.")
+            alphas = read_grid(self.alphas, "alphas")
+            with np.errstate(divide="ignore"):
+                Cs = alphas if isinstance(alphas, int) else 1 / alphas
+        if np.ndim(Cs) == 1 and len(Cs):  # unlike a strength, a C may be infinite
+            return np.array([read_number(C, "Cs", SMALLEST, np.inf) for C in as_floats(Cs, "Cs")])
+        return np.logspace(-4, 4, int(read_grid(Cs, "Cs")))
 
     def _ratios(self) -> Array:
         given = self.l1_ratios

@@ -127,6 +127,23 @@ def test_one_standard_error_rule():
     assert simple.alpha_ == best.alphas_[means <= limit].max() > best.alpha_
 
 
+def test_alphas_are_the_inverse_of_Cs():
+    by_alpha = LogisticRegressionCV(alphas=[4, 0]).fit(*make_data())
+    assert_array_equal(
+        by_alpha.scores_, LogisticRegressionCV(Cs=[0.25, np.inf]).fit(*make_data()).scores_
+    )
+    assert by_alpha.alpha_ == 1 / by_alpha.C_
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegressionCV(alphas=3, Cs=4).fit(*make_data())
+
+
+@pytest.mark.parametrize("model", [LogisticRegressionCV(Cs=2), LassoCV(alphas=3)], ids=repr)
+def test_summary_and_export(model):
+    X, y = make_data()
+    assert_array_equal(model.fit(X, y).summary(X, y).coef[1:], model.coef_.ravel())
+    assert_allclose(fastlr.to_sklearn(model).predict(X), model.predict(X))
+
+
 def test_tie_goes_to_the_stronger_penalty():
     model = LogisticRegressionCV(Cs=[1, 0.1, 10], scoring=lambda model, X, y: 1.0)
     assert model.fit(*make_data()).C_ == 0.1

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
+from fastlr import compression, screening, threads
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "softmax", "squared"]
@@ -54,6 +55,53 @@ def test_grid_starts_where_the_first_coefficient_enters(loss, awkward, options):
     penalised = options.get("penalty_factor", np.ones(8)) > 0
     assert not first.coef[..., penalised].any()
     assert second.coef[..., penalised].any()
+
+
+@pytest.mark.parametrize("positive", [False, True])
+@pytest.mark.parametrize("loss", LOSSES)
+def test_screened_path_on_threads_is_optimal(loss, positive, monkeypatch):
+    monkeypatch.setattr(screening, "MIN_ENTRIES", 0)
+    monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
+    X, y = make_data(loss, p=40)
+    factors = np.append(0, np.linspace(0.5, 2, 39))
+    data = awkward_options(loss, len(y)) | {"positive": positive}
+    options = {"strengths": 50, "eps": 0.1, "l1_ratio": 0.9, "penalty_factor": factors, "n_jobs": 4}
+    path = fastlr.path(X, y, loss, **options, **data)
+    assert path.converged
+    for k in (3, 20, 49):
+        l1, l2 = np.multiply.outer([0.9, 0.1], path.strengths[k] * factors)
+        reference = Reference(X, y, loss, l1=l1, l2=l2, **data)
+        assert reference.error(path[k].coef, path[k].intercept) <= 1e-6
+    assert_array_equal(path.coef.data, fastlr.path(X, y, loss, **options, **data).coef.data)
+
+
+def test_screening_admits_a_column_that_the_strong_rule_misses(monkeypatch):
+    monkeypatch.setattr(screening, "MIN_ENTRIES", 0)
+    signal, noise, *others = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 8)))[0].T
+    # The second column is orthogonal to y, and matters only once the first is in use.
+    X = np.column_stack([signal + noise, 50 * noise, *others])
+    path = fastlr.path(X, signal, "squared", strengths=[1, 0.9], intercept=False)
+    assert path[1].coef[1] < 0
+    reference = Reference(X, signal, "squared", l1=0.9, l2=0, intercept=False)
+    assert reference.error(path[1].coef, 0) <= 1e-6
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("noise", [1, 1e-7])
+def test_tall_least_squares_is_optimal_after_compression(noise, intercept, monkeypatch):
+    rng, built = np.random.default_rng(0), []
+    build = compression.Compressed
+    monkeypatch.setattr(compression, "Compressed", lambda whole: built.append(1) or build(whole))
+    X = rng.normal(size=(400, 5)) * [1, 1e4, 1e-2, 0, 1] + [300, 0, 0, 0, 0]
+    data = awkward_options("squared", 400) | {"intercept": intercept}
+    y = X @ [1, 1e-4, 50, 0, 0] + data["offset"] + noise * rng.normal(size=400)
+    path = fastlr.path(X, y, "squared", strengths=[1e3, 10, 1e-2, 1e-5], l1_ratio=0.9, **data)
+    assert built
+    assert path.converged
+    for strength, fit in zip(path.strengths, path, strict=True):
+        reference = Reference(X, y, "squared", l1=0.9 * strength, l2=0.1 * strength, **data)
+        assert reference.error(fit.coef, fit.intercept) <= 1e-6
+        assert fit.objective == pytest.approx(reference.objective(fit.coef, fit.intercept))
 
 
 def test_l2_grid_runs_from_next_to_nothing_to_next_to_no_penalty():

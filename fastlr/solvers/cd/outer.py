@@ -21,6 +21,7 @@ from fastlr.solvers.stopping import gap, least_curvatures
 NEWCOMERS = 30  # may join the working set at once if dense; proportionally more if sparse
 CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
 USUAL_PASSES = 20.0  # over the columns of one model
+POLISHED = 1e-10  # an exact step that gains this share of the objective leaves about its square
 FIRST_DAMPING = 0.05  # as a share of the most curvature that a row can have
 
 
@@ -58,6 +59,9 @@ class _WorkingSetNewton:
         settled = decrease <= (goal if problem.has_free_features else 1e-8 * goal)
         slack = _slack(point, direction) if settled and not self._damping else np.inf
         cheap = isinstance(model, GramModel) and self._passes == USUAL_PASSES
+        cheap &= problem.has_free_features or decrease > POLISHED * point.value
+        if not problem.quadratic and not problem.smooth:
+            remaining = max(remaining, decrease)  # the L1 gap is linear in the model's own error
         return Step(direction, max(decrease, 0.0), slack, remaining, factored=cheap)
 
     def _choose(self, point: Point) -> Array:
