@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.gate.blocks import is_dask
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import Units, build_problem
 from fastlr.gate.values import read_choice, read_integer, read_n_jobs, read_number, read_seed
-from fastlr.matrix.layouts import n_entries
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.progress import progress_bar
@@ -24,6 +24,15 @@ def prepare(X: Any) -> Prepared:
     The result shares memory with X where it can, so do not change X while it is in use.
     """
     return X if isinstance(X, Prepared) else Prepared(X)
+
+
+def prepare_anywhere(X: Any) -> Prepared:
+    """Do as `prepare`, for a caller that can also work on a Dask array's blocks where they are."""
+    if not is_dask(X):
+        return prepare(X)
+    from fastlr.gate.cluster import PreparedBlocks
+
+    return PreparedBlocks(X)
 
 
 def solve(
@@ -55,7 +64,7 @@ def solve(
 
     Parameters
     ----------
-    X : sparse matrix, array, data frame, or the result of `prepare`
+    X : sparse matrix, array, data frame, Dask array, or the result of `prepare`
     y : array of shape (n_samples,)
         In [0, 1] for `"logistic"`; class numbers from 0 for `"softmax"`.
     loss : {"logistic", "softmax", "squared"}
@@ -104,8 +113,8 @@ def solve(
         max_iter = read_integer(max_iter, "max_iter", 0)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function or None, not {callback!r}.")
-    A = prepare(X)
-    n_threads = thread_count(read_n_jobs(n_jobs), n_entries(A.layout))
+    A = prepare_anywhere(X)
+    n_threads = thread_count(read_n_jobs(n_jobs), A.local_entries)
     with open_pool(n_threads) as pool, progress_bar(verbose, "it") as advance:
         problem, units = build_problem(
             A,

@@ -11,10 +11,11 @@ import scipy.sparse as sp
 
 from fastlr import memory
 from fastlr.api import solve
+from fastlr.gate.blocks import is_dask
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import read_n_jobs, read_offset, read_seed
 from fastlr.jit import Array
-from fastlr.matrix.layouts import n_entries, to_scipy
+from fastlr.matrix.layouts import to_scipy
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
 from fastlr.threads import open_pool, thread_count
@@ -86,7 +87,7 @@ def solve_each(
             advance(fit.error)
             return fit
 
-        return run_jobs(job, count, n_jobs, n_entries(A.layout))
+        return run_jobs(job, count, n_jobs, A.local_entries)
 
 
 def solve_columns(
@@ -95,7 +96,10 @@ def solve_columns(
     """Do as `solve_each`, for models that each give one column of a table of scores."""
     if offset is None:
         return solve_each(A, count, task, **options)
-    offsets = read_offset(offset, A.shape[0], count)
+    if not (A.on_cluster and is_dask(offset)):
+        offsets = read_offset(offset, A.shape[0], count)
+    elif (offsets := offset[:, None] if offset.ndim == 1 else offset).shape[1:] != (count,):
+        raise ValueError(f"offset has shape {offset.shape}, where {count} columns are needed.")
     return solve_each(A, count, lambda k: task(k) | {"offset": offsets[:, k]}, **options)
 
 

@@ -3,6 +3,8 @@
 A `fit` works on local variables and ends with `_commit`, so a failure leaves no trace.
 """
 
+import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
 from fastlr.estimators.names import check_names, column_names
+from fastlr.gate.blocks import is_dask
 from fastlr.gate.values import read_offset
 from fastlr.jit import Array
 from fastlr.scores import linear_scores, probabilities, read_operand, votes
@@ -71,6 +74,19 @@ class LinearModel(BaseEstimator):
             scores += read_offset(offset, *scores.shape)
         return scores
 
+    def _lazily(self, method: str, X: Any, offset: Any, **options: Any) -> Any:
+        """Return a Dask array that calls a method of today's model on each block of rows."""
+        from fastlr.estimators.cluster import map_rows
+
+        n_features = self._coef_table().shape[1]
+        self._check_names(X)
+        if not np.isnan(X.shape[-1]) and X.ndim == 2:
+            self._check_width(X.shape[1])
+        model = copy.deepcopy(self)
+        model.__dict__.pop("feature_names_in_", None)
+        model.n_jobs = 1  # Dask gives each task one core
+        return map_rows(partial(getattr(model, method), **options), X, offset, n_features)
+
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory when most of it is zero."""
         self.coef_ = sp.csr_matrix(self._coef_table())
@@ -103,6 +119,8 @@ class LinearModel(BaseEstimator):
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Return `X @ coef_.T + intercept_ + offset`."""
+        if is_dask(X):
+            return self._lazily("predict", X, offset)
         scores = self._scores(X, offset)
         single = scores.shape[1] == 1 if sp.issparse(self.coef_) else np.ndim(self.coef_) == 1
         return scores[:, 0] if single else scores
@@ -123,6 +141,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def decision_function(self, X: Any, offset: Any = None) -> Array:
         """Return a score for each class, or with two classes the score of the second."""
+        if is_dask(X):
+            return self._lazily("decision_function", X, offset)
         if self._scheme() != "ovo" or self._coef_table().shape[0] == 1:
             scores = self._scores(X, offset)
             return scores[:, 0] if scores.shape[1] == 1 else scores
@@ -135,6 +155,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     def predict(self, X: Any, offset: Any = None) -> Array:
         """Return the best class of each row, or for a multi-label model a table of 0 and 1."""
+        if is_dask(X):
+            return self._lazily("predict", X, offset)
         scores = self.decision_function(X, offset)
         if self._scheme() == "multilabel":
             return (scores > 0).astype(int)
@@ -142,4 +164,6 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return np.asarray(self.classes_).take(best)
 
     def _probabilities(self, X: Any, offset: Any, log: bool = False) -> Array:
+        if is_dask(X):
+            return self._lazily("_probabilities", X, offset, log=log)
         return probabilities(self._scores(X, offset), self._scheme(), log)

@@ -28,12 +28,16 @@ def read_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> L
     if weights is not None and not weights.all():
         present = np.bincount(codes, weights, len(classes)) > 0
         classes, codes = classes[present], np.where(present, np.cumsum(present) - 1, 0)[codes]
+    require_two(classes)
+    return Labels(classes, codes, weights)
+
+
+def require_two(classes: Array) -> None:
     if len(classes) < 2:
         raise ValueError(
             "A classifier needs samples of at least 2 classes with weight above zero, but the "
             f"data contains only one class: {classes.tolist()[0]!r}."
         )
-    return Labels(classes, codes, weights)
 
 
 def require_target(y: Any) -> None:
@@ -115,11 +119,11 @@ def row_weights(
     weights = None if sample_weight is None else read_weights(sample_weight, len(codes))
     if class_weight is None:
         return weights
-    factors = _class_factors(class_weight, classes, np.bincount(codes, weights, len(classes)))
+    factors = class_factors(class_weight, classes, np.bincount(codes, weights, len(classes)))
     return read_weights(factors[codes] if weights is None else factors[codes] * weights, len(codes))
 
 
-def _class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
+def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     if isinstance(class_weight, str) and class_weight == "balanced":
         return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     if not isinstance(class_weight, Mapping):

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.api import prepare
+from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.labels import require_target
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
@@ -36,25 +36,31 @@ class LeastSquares(LinearRegressor, Summarized):
         """Fit to `y`, a vector or a table of targets. `offset` has the shape of `y`."""
         read_flag(self.copy_X, "copy_X")
         options = self._options()
-        A = prepare(X)
+        A = prepare_anywhere(X)
         features = describe_features(X, A.shape[1])
-        targets = read_targets(y, A.shape[0])
+        if A.on_cluster:
+            from fastlr.estimators import cluster
+
+            require_target(y)
+            targets, total_weight = cluster.read_targets(A, y, sample_weight)
+        else:
+            targets, weights = read_targets(y, A.shape[0]), read_weights(sample_weight, A.shape[0])
+            sample_weight, total_weight = None if sample_weight is None else weights, weights.sum()
         table = targets.reshape(len(targets), -1)
         count = table.shape[1]
-        weights = read_weights(sample_weight, len(table))
-        l1, l2 = (np.broadcast_to(s, count) for s in self._strengths(count, weights.sum()))
-        fits = solve_targets(
+        l1, l2 = (np.broadcast_to(s, count) for s in self._strengths(count, total_weight))
+        fits = (cluster.solve_targets if A.on_cluster else solve_targets)(
             A,
             table,
             l1,
             l2,
             offset,
-            sample_weight=None if sample_weight is None else weights,
+            sample_weight=sample_weight,
             starts=warm_starts(self, count, (count, A.shape[1])),
             **options,
         )
         warn_of_trouble(fits, self.tol)
-        attributes = fitted_attributes(fits) | self._own_attributes(fits, weights.sum())
+        attributes = fitted_attributes(fits) | self._own_attributes(fits, total_weight)
         if count == 1 and (targets.ndim == 1 or not isinstance(self, LinearRegression)):
             attributes["coef_"] = attributes["coef_"][0]
         if targets.ndim == 1 or not self.fit_intercept:

@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from fastlr.api import prepare
+from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import LinearClassifier, describe_features
 from fastlr.estimators.labels import Labels, is_indicator, read_indicator, read_labels, row_weights
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
 from fastlr.estimators.summarizing import Summarized
+from fastlr.gate.blocks import is_dask
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import SMALLEST, read_choice, read_flag, read_number
 from fastlr.jit import Array
@@ -155,13 +156,19 @@ class LogisticRegression(LogisticClassifier):
         scheme = _SCHEMES[read_choice(self.multi_class, "multi_class", _SCHEMES)]
         C, ratio = self._penalty()
         options = solve_options(self) | {"l1": ratio / C, "l2": (1 - ratio) / C, "offset": offset}
-        A = prepare(X)
+        A = prepare_anywhere(X)
         features = describe_features(X, A.shape[1])
-        if is_indicator(y):
+        on_workers = A.on_cluster and is_dask(y)
+        if not on_workers and is_indicator(y):
             fits = self._solve_labels(A, read_indicator(y, A.shape[0]), sample_weight, options)
             classes, scheme = np.arange(len(fits)), "multilabel"
         else:
-            labels = read_labels(y, A.shape[0], sample_weight, self.class_weight)
+            if on_workers:
+                from fastlr.estimators import cluster
+
+                labels = cluster.read_labels(A, y, sample_weight, self.class_weight)
+            else:
+                labels = read_labels(y, A.shape[0], sample_weight, self.class_weight)
             classes, scheme = labels.classes, "binary" if len(labels.classes) == 2 else scheme
             fits = self._solve_classes(A, labels, scheme, options)
         warn_of_trouble(fits, self.tol)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.gate.blocks import is_dask, refuse_dask
 from fastlr.gate.matrix import read_matrix
 from fastlr.jit import Array
 from fastlr.lazy import lazy
@@ -18,7 +19,9 @@ from fastlr.matrix.layouts import (
     n_entries,
     n_rows,
 )
-from fastlr.matrix.products import column_moments
+from fastlr.matrix.shards import LocalShards, Shards
+from fastlr.model.problem import Samples
+from fastlr.threads import Pool
 
 SAMPLE_ROWS = 33
 FAR_FROM_ZERO = 1e3  # a column's size over its spread; the square of it is lost in a Gram matrix
@@ -35,7 +38,11 @@ class Prepared:
         The shape of X.
     """
 
+    on_cluster = False
+
     def __init__(self, X: Any) -> None:
+        if is_dask(X):
+            refuse_dask()
         layout = read_matrix(X)
         self.shape = n_rows(layout), layout.n_columns
         if isinstance(layout, DenseRows) and _is_mostly_zeros(layout):
@@ -50,25 +57,40 @@ class Prepared:
     @lazy
     def shifted(self) -> tuple[Layout, Array | None]:
         """The layout with far-off columns, such as Unix times, moved to zero; and the shifts."""
-        X = self.layout
-        if isinstance(X, OnesRows):
-            return X, None
-        shifts = _shifts(X)
-        if shifts is None:
-            return X, None
-        if isinstance(X, DenseRows):
-            return dense_rows(X.values - shifts), shifts
-        return X._replace(values=frozen(X.values - shifts[X.indices])), shifts
+        shifts = find_shifts(self.layout)
+        return self.layout if shifts is None else shift_columns(self.layout, shifts), shifts
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that are kept."""
+        return self.layout.n_columns
+
+    @property
+    def local_entries(self) -> int:
+        """The entries that a pass reads in this process."""
+        return n_entries(self.layout)
+
+    def blocks(self, y: Any, sample_weight: Any, offset: Any) -> Shards:
+        """Return `Samples` for each block of rows, with these vectors as yet unchecked."""
+        return LocalShards([Samples(self.layout, y, sample_weight, offset)], Pool())
+
+    def shift(self, blocks: Shards) -> tuple[Shards, Array | None]:
+        """Return the blocks with their far-off columns moved to zero, and the shifts."""
+        X, shifts = self.shifted
+        return blocks if shifts is None else blocks.apply(lambda rows: rows._replace(X=X)), shifts
 
     def by_columns(self, X: Layout) -> ByColumns:
         """Return the shared transpose of `layout` or of the shifted one."""
         return self._by_columns.setdefault(X is self.layout, ByColumns(X))
 
-    def deviations(self, weights: Array) -> Array:
-        """Return the weighted standard deviation of each column of `layout`."""
-        means, squares = column_moments(self.shifted[0], weights / weights.sum())[:-1].T
-        variances = squares - means**2
-        return np.sqrt(np.where(variances > 1e-13 * squares, variances, 0.0))
+
+def shift_columns(X: Layout, shifts: Array) -> Layout:
+    """Subtract `shifts`, which are zero for the columns that some row does not store."""
+    if isinstance(X, DenseRows):
+        return dense_rows(X.values - shifts)
+    assert isinstance(X, CsrRows)
+    stored = slice(n_entries(X))
+    return X._replace(values=frozen(X.values[stored] - shifts[X.indices[stored]]))
 
 
 def _sample_rows(X: Layout) -> Array:
@@ -82,8 +104,10 @@ def _is_mostly_zeros(X: DenseRows) -> bool:
     return bool(4 * np.count_nonzero(X.values[_sample_rows(X)]) < SAMPLE_ROWS * X.n_columns)
 
 
-def _shifts(X: CsrRows | DenseRows) -> Array | None:
+def find_shifts(X: Layout) -> Array | None:
     """Find, in a sample of rows, the columns that are large beside their own spread."""
+    if isinstance(X, OnesRows):
+        return None
     rows = _sample_rows(X)
     if isinstance(X, DenseRows):
         columns, sample = np.arange(X.n_columns), X.values[rows]

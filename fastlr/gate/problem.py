@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr import memory
+from fastlr.gate.blocks import read_block_weights, require_weight
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import (
     SMALLEST,
@@ -14,12 +15,12 @@ from fastlr.gate.values import (
     read_nonnegative,
     read_offset,
     read_vector,
-    read_weights,
 )
 from fastlr.jit import Array
 from fastlr.matrix.columns import column_counts, select_columns
-from fastlr.matrix.layouts import Layout, n_rows, to_scipy
+from fastlr.matrix.layouts import n_rows, to_scipy
 from fastlr.matrix.products import column_moments
+from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.model.losses import LogisticLoss, Loss, SoftmaxLoss, SquaredLoss
 from fastlr.model.penalty import Penalty
 from fastlr.model.problem import Problem, Samples
@@ -61,21 +62,6 @@ class Units(NamedTuple):
         return self.target_shift - (0 if self.shifts is None else self.shifts @ table[:-1])
 
 
-def read_target(y: Any, loss: str, n_samples: int) -> tuple[Array, Loss]:
-    read_choice(loss, "loss", ("logistic", "softmax", "squared"))
-    target = read_vector(y, "y", n_samples)
-    if loss == "squared":
-        return target, SquaredLoss()
-    low, high = target.min(), target.max()
-    if loss == "logistic":
-        if low < 0 or high > 1:
-            raise ValueError(f"The logistic loss needs y in [0, 1], not in [{low:g}, {high:g}].")
-        return target, LogisticLoss()
-    if low < 0 or (target != np.floor(target)).any():
-        raise ValueError("The softmax loss needs y to hold class numbers: 0, 1, 2 and so on.")
-    return target, SoftmaxLoss(max(int(high) + 1, 2))
-
-
 def read_penalty(
     l1: Any, l2: Any, penalty_factor: Any, positive: Any, units: Units, scales: Array
 ) -> Penalty:
@@ -110,45 +96,96 @@ def build_problem(
     standardize: bool,
     positive: bool,
 ) -> tuple[Problem, Units]:
-    n_samples, n_features = A.shape
-    target, loss_function = read_target(y, loss, n_samples)
-    width = loss_function.width()
+    """Check everything but X. The rows are seen only through `blocks`, wherever those are."""
+    read_choice(loss, "loss", ("logistic", "softmax", "squared"))
+    intercept = read_flag(intercept, "intercept")
+    blocks = A.blocks(y, sample_weight, offset).apply(_read_vectors, loss)
+    lows, highs, totals, sums = zip(*blocks.peek(_survey), strict=True)
+    require_weight(total_weight := sum(totals))
+    loss_function = _choose_loss(loss, min(lows), max(highs))
+    width, (n_samples, n_features) = loss_function.width(), A.shape
+    n_local = 0 if A.on_cluster else n_samples
     memory.require(
-        width * (WORKING_TABLES * (A.layout.n_columns + n_samples) + n_features),
+        width * (WORKING_TABLES * (A.n_columns + n_local) + n_features),
         f"A fit of {width:,} x {n_features:,} coefficients to {n_samples:,} rows",
     )
-    weights = read_weights(sample_weight, n_samples)
-    intercept = read_flag(intercept, "intercept")
 
-    X, shifts = A.shifted if intercept else (A.layout, None)
+    scales: Array = np.broadcast_to(1.0, A.n_columns)
+    if read_flag(standardize, "standardize"):
+        scales = _deviations(A.shift(blocks)[0], total_weight)
+        if intercept:
+            scales[scales == 0] = 1  # any penalty will do to keep a constant column at zero
+
+    blocks, shifts = A.shift(blocks) if intercept else (blocks, None)
     target_shift = 0.0
     if intercept and loss == "squared":
         # One of its own values, so that a constant target becomes exactly zero.
-        mean = weights @ target / weights.sum()
-        target_shift = float(target[np.argmin(np.where(weights, np.abs(target - mean), np.inf))])
-        target -= target_shift
+        _, target_shift = min(blocks.peek(_nearest_target, sum(sums) / total_weight))
     units = Units(n_features, A.columns, shifts, target_shift)
-
-    scales: Array = np.broadcast_to(1.0, X.n_columns)
-    if read_flag(standardize, "standardize"):
-        scales = A.deviations(weights)
-        if intercept:
-            scales[scales == 0] = 1  # any penalty will do to keep a constant column at zero
     penalty = read_penalty(l1, l2, penalty_factor, positive, units, scales)
 
-    samples = Samples(X, target, weights, read_offset(offset, n_samples, width))
-    shards = samples.split(pool)
-    problem = Problem(loss_function, penalty, intercept, shards, samples, pool, A.by_columns(X))
+    blocks = blocks.apply(_finish, target_shift, width)
+    if isinstance(blocks, LocalShards):
+        [samples] = blocks.parts
+        shards, by_columns = samples.split(pool), A.by_columns(samples.X)
+        problem = Problem(loss_function, penalty, intercept, shards, samples, pool, by_columns)
+    else:
+        problem = Problem(loss_function, penalty, intercept, blocks, None, pool)
     if problem.has_free_features:
-        _refuse_vanishing_columns(X, penalty)
+        _refuse_vanishing_columns(blocks, penalty)
     return problem, units
 
 
-def _refuse_vanishing_columns(X: Layout, penalty: Penalty) -> None:
+def _read_vectors(rows: Samples, loss: str) -> Samples:
+    n = n_rows(rows.X)
+    y = read_vector(rows.y, "y", n)
+    if loss == "softmax" and (y.min() < 0 or (y != np.floor(y)).any()):
+        raise ValueError("The softmax loss needs y to hold class numbers: 0, 1, 2 and so on.")
+    return Samples(rows.X, y, read_block_weights(rows.weights, n), rows.offset)
+
+
+def _survey(rows: Samples) -> list[tuple[Any, ...]]:
+    return [(rows.y.min(), rows.y.max(), rows.weights.sum(), rows.weights @ rows.y)]
+
+
+def _choose_loss(name: str, low: float, high: float) -> Loss:
+    """Return the loss for targets in this range."""
+    if name == "squared":
+        return SquaredLoss()
+    if name == "softmax":
+        return SoftmaxLoss(max(int(high) + 1, 2))
+    if low < 0 or high > 1:
+        raise ValueError(f"The logistic loss needs y in [0, 1], not in [{low:g}, {high:g}].")
+    return LogisticLoss()
+
+
+def _nearest_target(rows: Samples, mean: float) -> list[tuple[float, float]]:
+    distances = np.where(rows.weights, np.abs(rows.y - mean), np.inf)
+    nearest = distances.argmin()
+    return [(distances[nearest], float(rows.y[nearest]))]
+
+
+def _finish(rows: Samples, target_shift: float, width: int) -> Samples:
+    y = rows.y - target_shift if target_shift else rows.y
+    return Samples(rows.X, y, rows.weights, read_offset(rows.offset, len(y), width))
+
+
+def _deviations(blocks: Shards, total_weight: float) -> Array:
+    """Return the weighted standard deviation of each column."""
+    moments = blocks.sum(lambda rows: column_moments(rows.X, rows.weights / total_weight))
+    means, squares = moments[:-1].T
+    variances = squares - means**2
+    return np.sqrt(np.where(variances > 1e-13 * squares, variances, 0.0))
+
+
+def _refuse_vanishing_columns(blocks: Shards, penalty: Penalty) -> None:
     """Without a penalty, a column whose squares underflow would pass for an empty one."""
-    squares = column_moments(X, np.ones(n_rows(X)))[:-1, 1]
+    squares = blocks.sum(lambda rows: column_moments(rows.X, np.ones(len(rows.y))))[:-1, 1]
     suspects = (squares < SMALLEST**2) & (penalty.l1 + penalty.l2 == 0)[:-1]
-    if suspects.any():
-        columns = np.flatnonzero(suspects & (column_counts(X) > 0))
-        if len(columns) and abs(to_scipy(select_columns(X, columns))).sum() > 0:
-            raise ValueError(f"X has an unpenalised column of values below {SMALLEST}; rescale it.")
+    if suspects.any() and blocks.sum(_magnitude, suspects) > 0:
+        raise ValueError(f"X has an unpenalised column of values below {SMALLEST}; rescale it.")
+
+
+def _magnitude(rows: Samples, chosen: Array) -> float:
+    columns = np.flatnonzero(chosen & (column_counts(rows.X) > 0))
+    return float(abs(to_scipy(select_columns(rows.X, columns))).sum()) if len(columns) else 0.0

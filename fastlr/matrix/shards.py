@@ -11,6 +11,8 @@ from fastlr.threads import Pool
 class Shards(Protocol):
     """Pieces of the data, wherever they live. Functions must leave their arguments unchanged."""
 
+    def __len__(self) -> int: ...
+
     def apply(self, function: Callable[..., Any], *args: Any) -> "Shards":
         """Return `function(shard, *args)` as new shards, which stay where the old ones are."""
 
@@ -23,6 +25,9 @@ class Shards(Protocol):
     def peek(self, function: Callable[..., Any], *args: Any) -> Any:
         """Do as `sum`, for a function too quick to be worth another thread."""
 
+    def each(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
+        """Return `function(shard, item)` for each shard and its own item."""
+
 
 class LocalShards:
     """Shards in this process, one for each thread of a pool."""
@@ -30,6 +35,9 @@ class LocalShards:
     def __init__(self, parts: Sequence[Any], pool: Pool) -> None:
         self.parts = parts
         self.pool = pool
+
+    def __len__(self) -> int:
+        return len(self.parts)
 
     def apply(self, function: Callable[..., Any], *args: Any) -> "LocalShards":
         return LocalShards(self.pool.map(lambda part: function(part, *args), self.parts), self.pool)
@@ -39,3 +47,7 @@ class LocalShards:
 
     def peek(self, function: Callable[..., Any], *args: Any) -> Any:
         return reduce(add, (function(part, *args) for part in self.parts))
+
+    def each(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
+        pairs = list(zip(self.parts, items, strict=True))
+        return self.pool.map(lambda pair: function(*pair), pairs)

@@ -7,6 +7,7 @@ import numpy as np
 from fastlr import memory
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
+from fastlr.solvers.admm import admm
 from fastlr.solvers.auto import auto, second_order
 from fastlr.solvers.cd.outer import cd
 from fastlr.solvers.driver import Observer, Outcome, StopTest, drive
@@ -49,6 +50,7 @@ METHODS = {
     "saga": Method(saga, 2000, walks_rows=True),
     "sag": Method(sag, 2000, takes_l1=False, walks_rows=True),
     "dual-cd": Method(dual_cd, 2000, takes_l1=False, needs_l2=True, walks_rows=True),
+    "admm": Method(admm, 1000),
     "gd": Method(gd, 10_000),
     "cg": Method(cg, 5000, takes_l1=False),
     "lbfgs": Method(lbfgs, 5000, takes_l1=False),

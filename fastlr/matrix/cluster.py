@@ -1,0 +1,109 @@
+"""Row shards on the workers of a Dask cluster. Only a fit to a Dask array imports this module.
+
+Dask holds one future for each block of rows, and nothing else outlives a round. What `apply`
+derives from a block is a recipe on the client, and a memo beside the block. A block that moves,
+or is rebuilt after its worker died, has lost its memo and follows the recipe again.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import count
+from operator import add
+from typing import Any
+from weakref import WeakSet
+
+import cloudpickle
+from dask.sizeof import sizeof
+
+from fastlr.threads import open_pool
+
+FAN_IN = 8  # results that one task adds up, and the most that the client receives for a sum
+INLINE_BYTES = 100_000  # a longer message goes once to each worker, and not with every task
+
+
+class Block:
+    """A worker's rows, with the shards that were derived from them and are still in use."""
+
+    def __init__(self, rows: Any) -> None:
+        self.rows = rows
+        self.memo: dict[int, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Block, (self.rows,)
+
+    def __sizeof__(self) -> int:
+        """Dask reads this to see that a task should come to the block, and not the reverse."""
+        return sizeof(self.rows)
+
+
+class ClusterShards:
+    """Shards that follow from futures of `Block`s. Each sum is one round; `apply` is free."""
+
+    def __init__(self, client: Any, blocks: Sequence[Any]) -> None:
+        self._client, self._blocks = client, blocks
+        self._recipe: dict[int, Any] = {}  # a message for each step, under the step's number
+        self._numbers = count()
+        self._family: WeakSet[ClusterShards] = WeakSet()
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> "ClusterShards":
+        child = ClusterShards(self._client, self._blocks)
+        child._recipe = self._recipe | {next(self._numbers): self._message(function, *args)}
+        child._numbers, child._family = self._numbers, self._family
+        self._family.add(child)
+        return child
+
+    def sum(self, function: Callable[..., Any], *args: Any) -> Any:
+        parts = self._submit([self._message(function, *args)] * len(self))
+        while len(parts) > FAN_IN:
+            groups = [parts[k : k + FAN_IN] for k in range(0, len(parts), FAN_IN)]
+            parts = self._client.map(_add_up, groups, key="fastlr-add", pure=False)
+        return _add_up(self._client.gather(parts))
+
+    peek = sum
+
+    def each(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
+        return self._client.gather(self._submit([self._message(function, item) for item in items]))
+
+    def _message(self, *call: Any) -> Any:
+        """Pickle a call once. Scattering it would be quicker, but could not be repeated."""
+        message = cloudpickle.dumps(call)
+        if len(message) <= INLINE_BYTES:
+            return message
+        return self._client.submit(bytes, message, pure=False)
+
+    def _submit(self, messages: list[Any]) -> list[Any]:
+        in_use = frozenset(max(shards._recipe) for shards in self._family)
+        shared = [_Steps(tuple(self._recipe), in_use), *self._recipe.values()]
+        steps, *recipe = ([item] * len(self) for item in shared)
+        return self._client.map(
+            _run, self._blocks, steps, messages, *recipe, key="fastlr-round", pure=False
+        )
+
+
+class _Steps:
+    def __init__(self, numbers: tuple[int, ...], in_use: frozenset[int]) -> None:
+        self.numbers, self.in_use = numbers, in_use
+
+
+def _run(block: Block, steps: _Steps, message: bytes, *recipe: bytes) -> Any:
+    memo = block.memo = {k: shard for k, shard in block.memo.items() if k in steps.in_use}
+    done = max((at + 1 for at, k in enumerate(steps.numbers) if k in memo), default=0)
+    shard = memo[steps.numbers[done - 1]] if done else block.rows
+    with open_pool(1):
+        for k, step in zip(steps.numbers[done:], recipe[done:], strict=True):
+            shard = _call(step, shard)
+            if k in steps.in_use:
+                memo[k] = shard
+        return _call(message, shard)
+
+
+def _call(message: bytes, shard: Any) -> Any:
+    function, *args = cloudpickle.loads(message)
+    return function(shard, *args)
+
+
+def _add_up(parts: list[Any]) -> Any:
+    return reduce(add, parts)  # not in place: Dask may run a task twice
