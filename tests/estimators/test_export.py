@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastlr
-from fastlr.estimators.export import to_sklearn
+from fastlr import to_sklearn
 from tests.reference import make_data
 
 X, CODES = make_data("softmax", n_classes=4)
