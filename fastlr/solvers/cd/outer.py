@@ -13,6 +13,7 @@ from fastlr.solvers.cd.columns import COLUMN_OVERHEAD, ColumnModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.inner import minimise
 from fastlr.solvers.cd.model import Model
+from fastlr.solvers.cd.products import cluster_model
 from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.shuffle import Shuffler
@@ -84,7 +85,8 @@ class _WorkingSetNewton:
     def _model(self, point: Point, working_set: Array) -> Model:
         """Use a Gram matrix if it costs less than the passes that columns have been needing."""
         problem, columns = self._problem, self._problem.by_columns
-        assert columns is not None
+        if columns is None:
+            return cluster_model(point, working_set)
         counts, width = columns.counts(), problem.shape[1]
         features = working_set // width
         distinct = np.unique(features) if width > 1 else features
