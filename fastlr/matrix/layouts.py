@@ -97,7 +97,7 @@ def span(X: Layout, i: int) -> tuple[Any, Any]:
 
 
 @generic
-def entry(X: Layout, i: int, k: int) -> tuple[Any, Any]:
+def entry(X: Layout, i: int, k: Any) -> tuple[Any, Any]:
     """Return the column and the value of one stored entry."""
     return X.entry(i, k)
 

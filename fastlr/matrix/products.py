@@ -20,7 +20,7 @@ from fastlr.matrix.layouts import (
     to_dense,
     to_scipy,
 )
-from fastlr.matrix.rows import add_row, dot_row, following
+from fastlr.matrix.rows import add_row, add_scaled, dot_row, following
 from fastlr.threads import Pool
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
@@ -72,9 +72,9 @@ def gram(X: Layout, weights: Array) -> Array:
     """
     size = X.n_columns + 1
     if _sparse_gram_cost(X) < _dense_gram_cost(X):
-        out = np.zeros((size, size, weights.shape[1]))
-        _half_gram(X, weights, out)
-        return out + out.transpose(1, 0, 2)
+        half = np.zeros((size, size, weights.shape[1]))
+        _half_gram(X, weights, half.reshape(size * size, -1))
+        return half + half.transpose(1, 0, 2)
     out = np.zeros((weights.shape[1], size, size))
     roots = np.sqrt(weights.T, order="C")
     for rows in _row_blocks(X):
@@ -186,25 +186,23 @@ def _scale_rows(X: Layout, scales: Array, out: Array) -> None:
 @kernel
 def _half_gram(X: Layout, weights: Array, out: Array) -> None:
     """Count each pair of a row's entries once, in either triangle, and the diagonal by half."""
-    ones = X.n_columns
+    ones, n = np.uint64(X.n_columns), out.shape[1]
+    size = ones + np.uint64(1)
     for i in range(len(weights)):
+        add_scaled(out, ones * size + ones, 0.5, weights, i, n)
         start, stop = span(X, i)
-        for c in range(out.shape[2]):
-            out[ones, ones, c] += 0.5 * weights[i, c]
         for k in range(start, stop):
             j, x = entry(X, i, k)
-            if out.shape[2] == 1:
+            row = j * size
+            if n == 1:
                 factor = weights[i, 0] * x
-                out[j, ones, 0] += factor
-                out[j, j, 0] += 0.5 * factor * x
+                out[row + ones, 0] += factor
+                out[row + j, 0] += 0.5 * factor * x
                 for earlier in range(start, k):
                     other, value = entry(X, i, earlier)
-                    out[j, other, 0] += factor * value
+                    out[row + other, 0] += factor * value
                 continue
-            for c in range(out.shape[2]):
-                out[j, ones, c] += weights[i, c] * x
-                out[j, j, c] += 0.5 * weights[i, c] * x * x
-            for earlier in range(start, k):
+            add_scaled(out, row + ones, x, weights, i, n)
+            for earlier in range(start, k + np.uint64(1)):
                 other, value = entry(X, i, earlier)
-                for c in range(out.shape[2]):
-                    out[j, other, c] += weights[i, c] * (x * value)
+                add_scaled(out, row + other, x * value * (0.5 if other == j else 1), weights, i, n)

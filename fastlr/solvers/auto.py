@@ -20,8 +20,8 @@ from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.row_space import row_space
 
 NEWTON_ITERATIONS = 6
-USUAL_PASSES = 100  # that an iterative method needs in all, with a penalty to help it
-UNPENALISED_PASSES = 2000  # and without one
+# What iterating would take in all: on dense data at best, on sparse data, and with no penalty.
+FEW_PASSES, PASSES, UNPENALISED_PASSES = 15, 100, 2000
 TRIFLE = 2e6  # about a millisecond
 ROUND_COST = 5e7  # of asking a cluster for anything
 PATIENCE = 50  # epochs still to go, at the observed rate, at which a row solver is relieved
@@ -43,27 +43,22 @@ def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
         return
 
     (size, width), n_rows = problem.shape, problem.n_rows
-    one_pass = (problem.n_entries + 10 * n_rows + size) * max(width / 2, 1)
+    dense = problem.n_entries > n_rows * size / 2
+    one_pass = (problem.n_entries + 10 * n_rows + size) * max(width / (6 if dense else 2), 1)
     one_pass += 0 if problem.local else ROUND_COST
-    passes = UNPENALISED_PASSES if problem.has_free_features else USUAL_PASSES
-    affordable = passes * one_pass + TRIFLE
-    direct = _newton_cost(problem, size, problem.gram_cost)
-    if (
-        n_rows < size
-        and problem.local
-        and (problem.strongly_convex or not problem.penalty.l2.any())
-    ):
-        gram_cost = n_rows**3 / 2 / BLAS_ADVANTAGE
-        products = n_rows**2 * size / 2 / BLAS_ADVANTAGE
-        if _newton_cost(problem, n_rows, gram_cost) + products <= min(affordable, direct):
-            yield "newton-cholesky", row_space
-            first_order = False
+    direct = _newton_cost(problem, size, problem.gram_cost / (1 if dense or width == 1 else 3))
+    in_row_space = _row_space_cost(problem)
+    passes = UNPENALISED_PASSES if problem.has_free_features else FEW_PASSES if dense else PASSES
 
-    if direct > affordable:
-        if first_order and problem.strongly_convex and problem.local:
+    if min(direct, in_row_space) > passes * one_pass + TRIFLE:
+        # On dense data a product is several times quicker than an epoch, and takes threads.
+        if first_order and problem.strongly_convex and problem.local and not dense:
             yield "dual-cd", partial(_while_fast, dual_cd)
-        # Iterate until that has cost what the factorisations would: at worst, twice the best.
-        yield "newton-cg", partial(newton_cg, budget=direct / (2 * one_pass))
+        # Iterate until that has cost about half of what factoring would.
+        yield "newton-cg", partial(newton_cg, budget=min(direct, in_row_space) / (3 * one_pass))
+    if in_row_space < direct:
+        yield "newton-cholesky", row_space
+        yield "newton-cg", partial(newton_cg, budget=direct / one_pass)
     if direct < inf:
         yield "newton-cholesky", newton_cholesky
 
@@ -76,6 +71,14 @@ def _newton_cost(problem: Problem, size: int, gram_cost: float) -> float:
     class_pairs = max(width * (width - 1) / 2, 1)
     each = class_pairs * gram_cost + unknowns**3 / 6 / BLAS_ADVANTAGE + 20 * unknowns**2
     return each if problem.quadratic else NEWTON_ITERATIONS * each
+
+
+def _row_space_cost(problem: Problem) -> float:
+    n, size = problem.n_rows, problem.shape[0]
+    if n >= size or not problem.local or (problem.has_free_features and problem.penalty.l2.any()):
+        return inf
+    square = n**2 / 2 / BLAS_ADVANTAGE
+    return size * (square + 2 * n) + n * square + _newton_cost(problem, n, n * square)
 
 
 def _relay(

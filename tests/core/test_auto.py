@@ -1,0 +1,83 @@
+"""The routes that only larger problems take, judged by the optimality conditions."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.special import expit, softmax
+
+import fastlr
+from tests.reference import draw_targets
+
+
+def zipf_rows(n, p, length, values):
+    rng = np.random.default_rng(0)
+    columns = (p ** rng.random(n * length)).astype(int) - 1
+    X = sp.csr_array((np.ones(n * length), (np.repeat(np.arange(n), length), columns)), (n, p))
+    if values == "ones":
+        X.data[:] = 1
+    return sp.diags_array(1 / sp.linalg.norm(X, axis=1)) @ X if values == "unit" else X
+
+
+def slopes(fit, X, y, loss):
+    scores = X @ fit.coef.T + fit.intercept
+    if loss == "softmax":
+        return softmax(scores, axis=1) - np.eye(len(fit.coef))[y.astype(int)]
+    return (expit(scores) if loss == "logistic" else scores) - y
+
+
+def worst_violation(fit, X, y, loss, l1, l2):
+    residuals = slopes(fit, X, y, loss)
+    gradient = (X.T @ residuals).T + l2 * fit.coef
+    excess = np.where(fit.coef, np.abs(gradient + l1 * np.sign(fit.coef)), np.abs(gradient) - l1)
+    return max(excess.max(), np.abs(residuals.sum(axis=0)).max())
+
+
+@pytest.mark.parametrize(("l1", "l2", "solver"), [(0, 1, "dual-cd"), (1, 0, "cd")])
+@pytest.mark.parametrize("loss", ["logistic", "softmax", "squared"])
+@pytest.mark.parametrize("values", ["unit", "counts", "ones"])
+def test_wide_sparse_data(values, loss, l1, l2, solver):
+    X = zipf_rows(6000, 5000, 80, values)
+    y = draw_targets(X, loss, np.random.default_rng(1), n_classes=5)
+    l1 = l1 if values == "unit" else 8 * l1
+    tight = fastlr.solve(X, y, loss, l1=l1, l2=l2, tol=1e-12, n_jobs=1)
+    assert worst_violation(tight, X, y, loss, l1, l2) < 1e-2
+    fit = fastlr.solve(X, y, loss, l1=l1, l2=l2, n_jobs=3)
+    assert fit.converged
+    assert -1e-11 < fit.objective / tight.objective - 1 <= fit.error + 1e-11
+    assert fit.solver == solver or values != "unit"
+
+
+def test_a_table_too_large_for_the_cache_is_solved_as_accurately():
+    X = zipf_rows(8000, 30_000, 40, "unit")
+    y = draw_targets(X, "softmax", np.random.default_rng(1), n_classes=9)
+    fit = fastlr.solve(X, y, "softmax", solver="dual-cd")
+    other = fastlr.solve(X, y, "softmax", solver="newton-cg", tol=1e-10)
+    assert fit.converged
+    assert -1e-10 < fit.objective / other.objective - 1 <= fit.error
+
+
+def test_a_slow_method_hands_over():
+    X = zipf_rows(3000, 1500, 10, "ones")
+    X = sp.hstack([X, X * 1e4]).tocsr()
+    y = draw_targets(X, "logistic", np.random.default_rng(1))
+    fit = fastlr.solve(X, y, l2=1e-2)
+    assert fit.converged
+    assert fit.solver != "dual-cd"
+    assert not fastlr.solve(X, y, l2=1e-2, solver="dual-cd", max_iter=fit.n_iter).converged
+
+
+@pytest.mark.parametrize("shape", [(4000, 300), (60, 3000)], ids=["tall", "wide"])
+@pytest.mark.parametrize("loss", ["logistic", "softmax", "squared"])
+def test_dense_data(loss, shape):
+    rng = np.random.default_rng(2)
+    X = (rng.normal(size=shape) + 1).astype(np.float32)
+    y = draw_targets(X, loss, rng)
+    fit = fastlr.solve(X, y, loss, tol=1e-12, n_jobs=2)
+    assert fit.converged
+    assert worst_violation(fit, X.astype(float), y, loss, 0, 1) < 1e-2
+
+
+def test_dense_data_that_is_mostly_zeros_equals_its_sparse_form():
+    X = zipf_rows(2000, 100, 8, "counts")
+    y = draw_targets(X, "logistic", np.random.default_rng(1))
+    np.testing.assert_allclose(fastlr.solve(X.toarray(), y).coef, fastlr.solve(X, y).coef, atol=1e-9)
