@@ -66,8 +66,9 @@ class Point:
             return np.zeros_like(sums), squares
         means = sums / max(sums[-1], curvature.TINY)
         means[-1] = 0
-        # A constant column leaves rounding noise, of either sign.
-        return means, np.maximum(squares - means * sums, 1e-12 * squares)
+        spreads = squares - means * sums
+        # A constant column leaves rounding noise, which must not pass for a small curvature.
+        return means, np.where(spreads > 1e-13 * squares, spreads, squares)
 
     def hessian_product(self, direction: Array) -> Array:
         """Return the Hessian of the loss alone, times `direction`."""
@@ -194,9 +195,12 @@ def _ray(rows: Scored, direction: Array) -> Scored:
 
 
 def _reach(ray: Scored) -> list[float]:
-    changes = ray.changes
-    sizes = np.abs(changes[:, 0]) if changes.shape[1] == 1 else np.ptp(changes, axis=1)
-    return [float((sizes * (ray.samples.weights > 0)).max(initial=0.0))]
+    # Leave out rows without weight, and scores so extreme that they have no curvature at all.
+    counted = ray.curvatures > 1e-190
+    if counted.shape[1] == 1:
+        return [float(np.abs(ray.changes * counted).max(initial=0.0))]
+    changes = np.ascontiguousarray(np.where(counted, ray.changes, np.nan).T)
+    return [float(np.fmax.reduce(np.fmax.reduce(changes) - np.fmin.reduce(changes), initial=0.0))]
 
 
 def _derivatives(ray: Scored) -> Array:

@@ -55,6 +55,8 @@ class _TruncatedModels:
             return float(np.sum(gap_weights @ np.square(scaling.centre(residual))))
 
         direction, decrease = np.zeros_like(residual), 0.0
+        if (slack := gap()) <= self._tol * point.value / 2:  # or rounding noise would be chased
+            return Step(direction, decrease, slack, slack)
         for count, step, gain in self._steps(point, scaling.precondition, residual):
             direction, decrease = step, decrease + gain
             goal = self._tol * max(point.value - decrease, 0.0) + problem.rounding

@@ -20,13 +20,12 @@ def gap(
 ) -> float:
     """Return the duality gap at `table`, where the loss has this gradient.
 
-    With L2 alone this is `|gradient|^2 / (2 l2)`. With L1, the textbook gap lets the worst
-    coefficient speak for all; here each answers for itself, on the premise that it is within a
-    generous radius of its optimum: twice its own size plus that of a typical coefficient.
+    Each coefficient is accounted for by whichever penalty says more. Under L2 it costs
+    `slope^2 / (2 l2)`. Under L1 the dual point is shrunk until the worst one is feasible.
     An unpenalised coefficient has no finite gap, unless the `least` curvature that each one may
     be taken to have is given. So leave out the intercept's row, or give that.
     """
-    return _gap(*penalty, np.empty(0) if least is None else least, table, gradient, value)
+    return _gap(*penalty, np.empty(0) if least is None else least, table, gradient, abs(value))
 
 
 def least_curvatures(point: Point) -> Array:
@@ -92,19 +91,23 @@ def _gap(
                 in_use += table[j, c] != 0
     typical = lasso / in_use if in_use else 0.0
 
-    total = 0.0
+    total = worst = 0.0
     for j in range(len(table)):
+        curvature = max(l2[j], least[j]) if len(least) else l2[j]
         for c in range(table.shape[1]):
-            w, g = table[j, c], gradient[j, c]
+            w = table[j, c]
+            g = gradient[j, c] + l2[j] * w
             violation = max(-g - l1[j], g - l1_negative[j], 0.0)
-            if w == 0 and violation == 0:
+            slope = g + np.copysign(l1[j], w) if w else violation
+            if slope == 0:
                 continue
-            radius = 2 * abs(w) + (typical + violation * value / l1[j]) / l1[j] if l1[j] else np.inf
-            best = min(violation / l2[j], radius) if violation else 0.0
-            term = g * w + (l1[j] + 0.5 * l2[j] * abs(w)) * abs(w)
-            term += best * (violation - 0.5 * l2[j] * best) if best < np.inf else np.inf
-            if len(least):
-                slope = g + l2[j] * w + np.copysign(l1[j], w) if w else violation
-                term = min(term, slope * slope / (2 * least[j]) if slope else 0.0)
-            total += term
-    return total
+            by_curvature = slope * slope / (2 * curvature) if curvature else np.inf
+            excess = violation / l1[j] if violation else 0.0
+            own = slope * w
+            if excess == np.inf or by_curvature <= abs(own) + excess * (typical + excess * value):
+                total += by_curvature
+            else:
+                total += own
+                worst = max(worst, excess)
+    # To first order the shrinking costs `worst * lasso`; the rest covers the loss's curvature.
+    return total + worst * (1.5 * lasso + min(np.sqrt(worst), 1.0) * value)

@@ -80,4 +80,6 @@ def test_dense_data(loss, shape):
 def test_dense_data_that_is_mostly_zeros_equals_its_sparse_form():
     X = zipf_rows(2000, 100, 8, "counts")
     y = draw_targets(X, "logistic", np.random.default_rng(1))
-    np.testing.assert_allclose(fastlr.solve(X.toarray(), y).coef, fastlr.solve(X, y).coef, atol=1e-9)
+    np.testing.assert_allclose(
+        fastlr.solve(X.toarray(), y).coef, fastlr.solve(X, y).coef, atol=1e-9
+    )
