@@ -11,7 +11,9 @@ from tests.reference import Reference, make_data
 
 def check(fit, reference, tol):
     error = reference.error(fit.coef, fit.intercept)
-    assert error <= fit.error + 1e-9 * (1 + error)  # the reference's own rounding, on badly scaled data
+    assert error <= fit.error + 1e-9 * (
+        1 + error
+    )  # the reference's own rounding, on badly scaled data
     assert fit.converged == (fit.error <= tol)
 
 
