@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
@@ -15,9 +15,14 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Limits: TypeAlias = list[tuple[Any, int]]  # BLAS libraries, each with a number of threads
 
 # Waking a thread costs about as much as a pass over this many entries.
 ENTRIES_PER_THREAD = 150_000
+
+_lock = threading.RLock()
+_visits: set[object] = set()  # the pools that are open, on any thread
+_shared_limits: Limits = []  # to restore when there are none
 
 
 def thread_count(n_jobs: int | None, entries: float) -> int:
@@ -47,48 +52,70 @@ def open_pool(size: int) -> Iterator[Pool]:
     """Set the stage for numerical work: `size` threads in all, none of which outlives it.
 
     Overflow in a trial step is routine and is handled where it happens, so NumPy stays silent.
+    BLAS is held to one thread: its idle ones spin on the pool's cores, and their number would
+    change the bits. Where its limit is the process's, the last call to leave restores it.
     """
-    with _single_blas, np.errstate(all="ignore"):
-        if size == 1:
-            yield Pool()
-            return
-        with ThreadPoolExecutor(size - 1, "fastlr", np.seterr, ("ignore",)) as executor:
-            yield Pool(size, executor)
+    shared, per_thread = _blas()
+    visit, own = object(), _limit(per_thread)
+    try:
+        with _lock:
+            _visits.add(visit)
+            _shared_limits.extend(_limit(shared))
+        with np.errstate(all="ignore"):
+            if size == 1:
+                yield Pool()
+            else:
+                with ThreadPoolExecutor(size - 1, "fastlr", _start_worker) as executor:
+                    yield Pool(size, executor)
+    finally:
+        _restore(own)
+        with _lock:
+            _visits.discard(visit)
+            if not _visits:
+                _restore(_shared_limits)
+
+
+def _start_worker() -> None:
+    np.seterr(all="ignore")
+    _limit(_blas()[1])
 
 
 @cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas() -> tuple[list[Any], list[Any]]:
+    """Return the BLAS libraries with one limit for the process, and those with one per thread."""
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    shared = [each for each in libraries if getattr(each, "threading_layer", "") == "pthreads"]
+    return shared, [each for each in libraries if each not in shared]
 
 
-class _SingleBlas:
-    """Holds BLAS to one thread while any fit runs: its idle threads spin on the pool's cores.
-
-    The setting is global, so the first fit to arrive makes it and the last to leave restores it.
-    """
-
-    def __init__(self) -> None:
-        self._restore = ExitStack()
-        self.reset()
-
-    def reset(self) -> None:
-        self._restore.close()
-        self._lock = threading.Lock()
-        self._users = 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._restore.enter_context(_blas().limit(limits=1))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users = max(self._users - 1, 0)
-            if not self._users:
-                self._restore.close()
+def _limit(libraries: list[Any]) -> Limits:
+    """Hold the libraries to one thread, and return the limits that this replaced."""
+    replaced = [(each, count) for each in libraries if (count := each.get_num_threads() or 1) > 1]
+    for library, _ in replaced:
+        _set_limit(library, 1)
+    return replaced
 
 
-_single_blas = _SingleBlas()
+def _restore(limits: Limits) -> None:
+    while limits:
+        library, count = limits.pop()
+        if library.get_num_threads() == 1:  # or the caller has chosen another limit since
+            _set_limit(library, count)
+
+
+def _set_limit(library: Any, count: int) -> None:
+    library.set_num_threads(count)
+    if hasattr(library, "clear_controlling_thread"):
+        library.clear_controlling_thread()  # or OpenBLAS would ignore every other thread
+
+
+def _forget_other_threads() -> None:
+    _visits.clear()
+    _restore(_shared_limits)
+    _lock.release()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_single_blas.reset)  # the other threads' fits are gone
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_forget_other_threads
+    )
