@@ -76,10 +76,31 @@ def _canonical_parts(X: Any) -> tuple[Array, Array, Array]:
         if duplicates:
             rows.sum_duplicates()
     else:
-        entries = X.tocoo()
-        values = as_floats(entries.data, "X")
-        rows = sp.coo_array((values, (entries.row, entries.col)), shape=X.shape).tocsr()
+        try:
+            entries = _checked_entries(X)
+        except (ValueError, TypeError, IndexError, OverflowError) as error:
+            raise ValueError(f"X is not a valid {X.format.upper()} matrix: {error}") from None
+        entries.data = as_floats(entries.data, "X")
+        rows = entries.tocsr()
     return rows.indptr, rows.indices, rows.data
+
+
+def _checked_entries(X: Any) -> Any:
+    """Return any other format as a new COO matrix. SciPy checks a matrix only as it is built."""
+    if X.format == "bsr":
+        X = sp.bsr_array((X.data, X.indices, X.indptr), shape=X.shape)
+        X.check_format(full_check=True)
+    elif X.format == "dia":
+        X = sp.dia_array((X.data, X.offsets), shape=X.shape)
+    elif X.format == "lil":
+        lengths = list(map(len, X.rows))
+        if len(lengths) != X.shape[0] or lengths != list(map(len, X.data)):
+            raise ValueError("rows and data must hold lists of equal length, one for each row.")
+    entries = X.tocoo()
+    # Unlike the constructor, an attribute takes any dtype, such as float16.
+    checked = sp.coo_array((np.empty(len(entries.data), bool), entries.coords), shape=X.shape)
+    checked.data = entries.data
+    return checked
 
 
 def _check_structure(X: Any, n_major: int, n_minor: int) -> tuple[Array, Array, bool]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from fastlr import memory
 from fastlr.jit import Array
 
 # Squares of values, and sums of those, must neither overflow nor vanish.
@@ -19,17 +20,24 @@ def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "
         raise ValueError(f"{name} has masked entries. Fill in or drop the missing values.")
     if hasattr(values, "iloc"):
         values = _from_pandas(values, name)
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be real.")
     if array.dtype.kind not in "biufO":
         raise ValueError(f"{name} must hold numbers, not strings or dates; it is {array.dtype}.")
     if array.dtype == np.float32 and keep_float32:
         return array
+    if array.dtype != np.float64 or not array.flags.forc:
+        memory.require(array.size, f"A float64 copy of {name}")
     try:
         return np.asarray(array, np.float64, order=order)
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must hold numbers: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"{name} must hold numbers: {error}") from None
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
 def _from_pandas(data: Any, name: str) -> Any:
@@ -58,6 +66,8 @@ def check_finite(array: Array, name: str) -> None:
 
 def read_vector(values: Any, name: str, length: int, of: str = "rows") -> Array:
     """Return a new float64 vector, with one finite entry for each row or column of X."""
+    if sp.issparse(values) and np.prod(values.shape, dtype=float) != length:
+        raise ValueError(f"{name} has shape {values.shape}, but X has {length} {of}.")
     vector = np.array(as_floats(values.toarray() if sp.issparse(values) else values, name))
     if vector.ndim == 2 and vector.shape[1] == 1:
         vector = vector.ravel()
