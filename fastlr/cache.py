@@ -25,14 +25,30 @@ from numba.misc.appdirs import user_cache_dir
 
 PACKAGE = Path(__file__).parent
 # Read at import, so that an upgrade under a running process cannot stamp old code as new.
-SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py"))))
+SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("[!.]*.py"))))
 
 
 @cache
 def folders() -> list[Path]:
     """Return the places where kernels are kept, in order of preference."""
-    chosen = [Path(numba.config.CACHE_DIR, "fastlr")] if numba.config.CACHE_DIR else []
-    return chosen or [PACKAGE / "__pycache__", Path(user_cache_dir("fastlr"))]
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, "fastlr").absolute()]
+    usual = PACKAGE / "__pycache__", Path(user_cache_dir("fastlr"))
+    return [folder for folder in usual if folder.is_absolute()]  # with no home, "~" stays "~"
+
+
+def store(name: str, content: bytes) -> Path | None:
+    """Write a file whole, in the first folder that takes it. Return its path, if there is one."""
+    for folder in folders():
+        draft = folder / f"{uuid.uuid4().hex}.draft"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            return draft.replace(folder / name)
+        except OSError:
+            with suppress(OSError):
+                draft.unlink()
+    return None
 
 
 def _stamp(content: bytes) -> bytes:
@@ -53,7 +69,7 @@ class KernelCache(NullCache):
         return f"{self._name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}.kernel"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        # Numba's own cache loads the whole compiler here. Kernels need none of it to run.
         name = self._file_name(signature, context)
         for folder in folders():
             with suppress(OSError):
@@ -65,14 +81,4 @@ class KernelCache(NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         content = dumps(result._reduce())
-        name = self._file_name(signature, result.target_context)
-        for folder in folders():
-            draft = folder / f"{uuid.uuid4().hex}.draft"
-            try:
-                folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(_stamp(content) + content)
-                draft.replace(folder / name)
-                return
-            except OSError:
-                with suppress(OSError):
-                    draft.unlink()
+        store(self._file_name(signature, result.target_context), _stamp(content) + content)

@@ -88,6 +88,13 @@ def _add_four(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any
 
 @overload(add_four, jit_options=_INLINED, strict=False)
 def _compile_add_four(target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    def checked(target: Any, at: Any, factor: Any, source: Any, start: Any) -> None:
+        if min(at, start) < 0 or at + 4 > target.size or start + 4 > source.size:
+            raise IndexError("index is out of bounds")
+        _add_four(target, at, factor, source, start)
+
+    if numba.config.BOUNDSCHECK:  # Numba's own checks do not see raw pointers
+        return checked
     return lambda target, at, factor, source, start: _add_four(target, at, factor, source, start)
 
 

@@ -1,0 +1,151 @@
+"""The store of compiled kernels. A kernel made anew knows only the disk, as in a new process."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from fastlr import cache
+from fastlr.jit import inline, kernel
+from fastlr.precompile import precompile
+from tests.embedding.processes import COUNT_KERNELS, run
+
+
+@inline
+def _read(values, at):
+    return values[at]
+
+
+def pick(values, at):
+    return _read(values, at)
+
+
+def compiles(dtype=float):
+    """Run a new kernel, check its result, and return whether it had to be compiled."""
+    fresh = kernel(pick)
+    assert fresh(np.arange(5, dtype=dtype), 3) == 3
+    return bool(fresh.stats.cache_misses)
+
+
+@pytest.fixture
+def folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path])
+    return tmp_path
+
+
+@pytest.fixture
+def unwritable(tmp_path):
+    """A folder that not even the superuser can make."""
+    (tmp_path / "file").touch()
+    return tmp_path / "file" / "folder"
+
+
+def test_each_signature_is_compiled_once(folder):
+    assert [compiles(dtype) for dtype in (float, int, float, int)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-99] + bytes([b[-99] ^ 1]) + b[-98:]],
+    ids=["empty", "truncated", "one bit"],
+)
+def test_damaged_file_is_replaced(folder, damage):
+    compiles()
+    (path,) = folder.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_concurrent_writers_leave_one_whole_file(folder):
+    contents = [bytes([k]) * 50_000 * (k + 1) for k in range(4)]
+    cache.store("kernel", contents[0])
+
+    def write_and_read(content):
+        cache.store("kernel", content)
+        try:
+            return (folder / "kernel").read_bytes() in contents
+        except PermissionError:  # Windows, during another's rename; the cache takes it as a miss
+            return True
+
+    with ThreadPoolExecutor(4) as executor:
+        assert all(executor.map(write_and_read, contents * 25))
+    assert [path.name for path in folder.iterdir()] == ["kernel"]
+
+
+def test_nowhere_to_write(monkeypatch, unwritable):
+    monkeypatch.setattr(cache, "folders", lambda: [unwritable])
+    assert [compiles(), compiles()] == [True, True]
+    with pytest.raises(OSError, match="Set NUMBA_CACHE_DIR"):
+        precompile()
+
+
+def test_second_folder_serves_when_the_first_cannot(monkeypatch, unwritable, tmp_path):
+    monkeypatch.setattr(cache, "folders", lambda: [unwritable, tmp_path])
+    assert [compiles(), compiles()] == [True, False]
+
+
+def test_bounds_checks_reach_helpers_and_intrinsics_past_a_warm_cache(monkeypatch, tmp_path):
+    script = """
+        import numpy as np, pytest
+        from fastlr.jit import add_four, kernel
+        from tests.embedding.test_cache import pick
+        values = np.zeros(9)[:5]
+        pytest.raises(IndexError, kernel(pick), values, 5)
+        pytest.raises(IndexError, kernel(lambda a: add_four(a, 2, 1.0, a, 0)), values)
+        print("caught")
+    """
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "fastlr"])
+    compiles()
+    assert run(script, NUMBA_BOUNDSCHECK=1, NUMBA_CACHE_DIR=tmp_path) == "caught"
+
+
+def test_upgrade_of_another_file_is_not_run_stale(tmp_path):
+    package = tmp_path / "fastlr"
+    shutil.copytree(cache.PACKAGE, package, ignore=shutil.ignore_patterns("*.kernel"))
+    (package / "outer.py").write_text(
+        "from fastlr.inner import version\nfrom fastlr.jit import kernel\n"
+        "@kernel\ndef answer(): return version()"
+    )
+    for number in "1", "22":
+        (package / "inner.py").write_text(
+            f"from fastlr.jit import inline\n@inline\ndef version(): return {number}"
+        )
+        script = "from fastlr.outer import answer; print(answer())"
+        assert run(script, root=tmp_path, NUMBA_CACHE_DIR="") == number
+        assert len(list(package.glob("__pycache__/*.kernel"))) == 1
+
+
+def test_second_process_compiles_nothing_and_gives_the_same_bits():
+    script = """
+        import fastlr
+        from tests.reference import make_data
+        fits = [fastlr.solve(*make_data(), l1=l1) for l1 in (0, 1)]
+        print([fit.coef.tolist() for fit in fits], len(compiled + loaded))
+        print(compiled)
+    """
+    first, second = (run(COUNT_KERNELS, script).splitlines() for _ in range(2))
+    assert second == [first[0], "[]"]
+    assert not second[0].endswith(" 0")
+
+
+def test_precompile_covers_default_fits_and_predictions():
+    script = """
+        import numpy as np, scipy.sparse as sp, fastlr
+        from fastlr.precompile import precompile
+        folder = precompile(
+            formats=["csr"], dtypes=["float64"], index_dtypes=["int32"], losses=["logistic"]
+        )
+        assert any(folder.glob("*.kernel"))
+        compiled.clear(), loaded.clear()
+        rng = np.random.default_rng(1)
+        for n, p, length in (50, 5, 4), (30, 10**5, 9), (3000, 2000, 20), (70_000, 50, 3):
+            rows, columns = np.repeat(range(n), length), p * rng.random(n * length) ** 3
+            X = sp.csr_array((rng.random(n * length), (np.int32(rows), np.int32(columns))), (n, p))
+            y = X @ rng.normal(size=p) + rng.normal(size=n) > 0
+            for l1_ratio in 0, 0.5, 1:
+                model = fastlr.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
+                model.predict_proba(X), model.predict(X[:2])
+        print(compiled + loaded)
+    """
+    assert run(COUNT_KERNELS, script) == "[]"
