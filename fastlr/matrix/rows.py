@@ -77,7 +77,10 @@ def add_row(X: Layout, i: Any, coming: Any, factors: Array, at: int, table: Arra
     if table.shape[1] == 1:
         walk(X, i, coming, _add_one, (factors[at, 0], table))
     else:
-        walk(X, i, coming, _add_many, (factors, at, table))
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            add_scaled(table, j, x, factors, at, table.shape[1])
 
 
 @inline
@@ -96,8 +99,3 @@ def add_scaled(target: Array, at: Any, factor: float, source: Array, row: Any, n
 @inline
 def _add_one(j: Any, x: float, factor: float, table: Array) -> None:
     table[j, 0] += x * factor
-
-
-@inline
-def _add_many(j: Any, x: float, factors: Array, at: int, table: Array) -> None:
-    add_scaled(table, j, x, factors, at, table.shape[1])

@@ -20,7 +20,7 @@ import numpy as np
 from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
-from fastlr.matrix.rows import add_row, add_scaled, dot_row, walk
+from fastlr.matrix.rows import add_scaled, dot_row, walk
 from fastlr.model.curvature import curve, damp, trace
 from fastlr.model.losses import Loss, evaluate, width
 from fastlr.model.objective import Point
@@ -209,8 +209,16 @@ def _solve_row(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> float:
 
 
 @inline
-def _add_tied(j: Any, x: float, loss: Loss, changes: Array, table: Array) -> None:
-    add_scaled(table, j, x * table[j, width(loss)], changes, 0, width(loss))
+def _add(
+    j: Any, x: float, loss: Loss, tied: bool, first: float, changes: Array, table: Array
+) -> None:
+    """The first change comes by value, so that a loss of one score keeps it in a register."""
+    n = width(loss)
+    x = x * table[j, n] if tied else x
+    if n == 1:
+        table[j, 0] += x * first
+    else:
+        add_scaled(table, j, x, changes, 0, n)
 
 
 @kernel
@@ -246,8 +254,5 @@ def _epoch(
             table[ones, c] -= mobility * change
             at.step[0, c] = -change if tied else -change * scale
         rows[i, 2 * n + STIFFNESS] = rows[i, 2 * n + NORM] * trace(at.curvatures)
-        if tied:
-            walk(X, i, coming_row(order, position), _add_tied, (loss, at.step, table))
-        else:
-            add_row(X, i, coming_row(order, position), at.step, 0, table)
+        walk(X, i, coming_row(order, position), _add, (loss, tied, at.step[0, 0], at.step, table))
     return total, gain
