@@ -18,6 +18,7 @@ from fastlr.solvers.iterate import Iterate, Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.row_space import row_space
+from fastlr.solvers.small import small
 
 NEWTON_ITERATIONS = 6
 # What iterating would take in all: on dense data at best, on sparse data, and with no penalty.
@@ -38,11 +39,14 @@ def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
 
 def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
     """Yield the methods to try in turn, each taking over where the last one gave up."""
+    (size, width), n_rows = problem.shape, problem.n_rows
+    tiny = problem.local and width == 1 and (problem.n_entries + 50 * size) * size < TRIFLE / 4
+    if tiny and not problem.has_free_features:
+        yield "cd", small
     if not problem.smooth:
         yield "cd", cd
         return
 
-    (size, width), n_rows = problem.shape, problem.n_rows
     dense = problem.n_entries > n_rows * size / 2
     one_pass = (problem.n_entries + 10 * n_rows + size) * max(width / (6 if dense else 2), 1)
     one_pass += 0 if problem.local else ROUND_COST

@@ -46,6 +46,8 @@ class StopTest:
         """Return the iterate's error, and whether that is a bound rather than a guess."""
         self.floor = max(self.floor, iterate.floor)
         self.separated |= iterate.separated
+        if iterate.can_polish:
+            return iterate.hint, False
         if iterate.floor and self.passes(error := relative_error(iterate.point, self.floor)):
             return error, True
         guess = iterate.hint * self._calibration
@@ -97,7 +99,7 @@ def drive(
         error, bounded = test.assess(iterate, n_iter)
         history.append(error)
         stop = observe is not None and observe(n_iter, iterate.point, error)
-        if test.separated or (bounded and test.passes(error) and not iterate.can_polish):
+        if test.separated or (bounded and test.passes(error)):
             break
         if bounded and not np.isfinite(iterate.point.value):
             break
