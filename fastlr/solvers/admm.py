@@ -7,7 +7,7 @@ Each shard i fits its own copy x_i of the coefficients, held near the consensus 
     u_i = u_i + x_i - z
 
 The norms weigh each feature by the shard's own curvature in it, so that scaling does not matter
-and a shard has no say on features that it lacks. All variables are those of centred columns.
+and a shard has little say on features that it lacks. Variables are those of centred columns.
 The copies live with the caller, so a shard that is lost takes none of the progress with it.
 """
 
@@ -121,13 +121,14 @@ def _centre(table: Array, means: Array) -> Array:
 
 
 def _curvatures(point: Point, means: Array) -> Array:
-    """Return each shard's curvature in each centred coefficient: shape (shards, size, 1)."""
+    """Return each shard's weights for the centred coefficients: shape (shards, size, 1)."""
     problem = point.problem
     found = problem.shards.sum(_local_moments, problem.loss, problem.intercept, point.table)
     own_means, spreads = np.array(found).transpose(1, 0, 2)
     spreads += spreads[:, -1:] * (own_means - means) ** 2
     spreads[:, -1] *= problem.intercept
-    return spreads[:, :, None]
+    # Without the average, features that a shard lacks would be a nearly free intercept for it.
+    return (spreads + spreads.mean(axis=0))[:, :, None]
 
 
 def _local_point(samples: Samples, loss: Loss, intercept: bool, table: Array) -> Point:
@@ -143,7 +144,7 @@ def _local_moments(samples: Samples, *at: Any) -> list[tuple[Array, Array]]:
 def _solve_locally(samples: Samples, task: _Task) -> Array:
     """Take Newton steps from the shard's last copy, by preconditioned conjugate gradients."""
     means, strengths = task.means, task.stiffness * task.curvatures
-    inverses = _divide(np.ones_like(strengths), task.curvatures + strengths)
+    inverses = _divide(np.ones_like(strengths), task.curvatures / 2 + strengths)
     x = task.start
     point = _local_point(samples, task.loss, task.intercept, _centre(x, -means))
 
