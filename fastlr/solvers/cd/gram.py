@@ -15,13 +15,28 @@ DAMPINGS = 1e-14, 1e-12, 1e-9
 
 
 class GramModel(Model):
-    def __init__(self, point: Point, working_set: Array) -> None:
+    """Takes its Hessian from `known`, if given: a model that `covers` this working set."""
+
+    _hessian: Array
+    _working_set: Array
+
+    def __init__(self, point: Point, working_set: Array, known: "GramModel | None" = None) -> None:
         super().__init__(point, working_set)
-        columns = np.unique(self.features[~self.is_intercept])
-        positions = np.searchsorted(columns, self.features) * point.problem.shape[1] + self.classes
-        self._hessian = _submatrix(point.hessian(columns), positions)
+        if known is None:
+            columns = np.unique(self.features[~self.is_intercept])
+            places = np.searchsorted(columns, self.features) * point.problem.shape[1] + self.classes
+            self._hessian = _submatrix(point.hessian(columns), places)
+        else:
+            self._hessian = _submatrix(
+                known._hessian, np.searchsorted(known._working_set, working_set)
+            )
+        self._working_set = working_set
         self.diagonal = self._hessian.diagonal().copy()
         self._gradient = self.coordinates.initial_gradient.copy()
+
+    def covers(self, working_set: Array) -> bool:
+        places = np.searchsorted(self._working_set, working_set)
+        return np.array_equal(np.append(self._working_set, -1)[places], working_set)
 
     def sweep(self, order: Array) -> float:
         return _sweep(self.coordinates, order, self._hessian, self._gradient)

@@ -8,7 +8,6 @@ from fastlr import memory
 from fastlr.jit import Array, kernel
 from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
 from fastlr.solvers.cd.columns import COLUMN_OVERHEAD, ColumnModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.inner import minimise
@@ -23,16 +22,20 @@ NEWCOMERS = 30  # may join the working set at once if dense; proportionally more
 CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
 USUAL_PASSES = 20.0  # over the columns of one model
 POLISHED = 1e-10  # an exact step that gains this share of the objective leaves about its square
+WEAK = 0.2  # the most that a weak penalty adds, as a share of the objective
+NOISE_MARGIN = 3
 FIRST_DAMPING = 0.05  # as a share of the most curvature that a row can have
 
 
 def cd(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return newton(start, _WorkingSetNewton(start.problem, settings).minimise)
+    return newton(start, _WorkingSetNewton(start, settings).minimise)
 
 
 class _WorkingSetNewton:
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self._problem, self._tol = problem, settings.tol
+    def __init__(self, start: Point, settings: Settings) -> None:
+        self._problem, self._tol = start.problem, settings.tol
+        self._wary = _is_swamped(start)
+        self._gram: GramModel | None = None  # the last one, if the Hessian never changes
         shuffle = Shuffler(settings.seed).shuffle
         self._arrange = shuffle if settings.selection == "random" else np.asarray
         self._damping = 0.0
@@ -48,6 +51,8 @@ class _WorkingSetNewton:
             self._damping = self._damping / 4 if self._damping > FIRST_DAMPING / 10 else 0.0
         working_set = self._choose(point)
         model = self._model(point.stiffened(self._damping) if self._damping else point, working_set)
+        if problem.quadratic and isinstance(model, GramModel):
+            self._gram = model
         goal = self._tol * point.value / 2
         decrease, remaining = minimise(model, self._arrange, goal)
         if isinstance(model, ColumnModel):
@@ -75,16 +80,21 @@ class _WorkingSetNewton:
             l1, l1_negative, point.table[:rows], point.loss_gradient, positions, urges
         )
         positions, urges = positions[:found], urges[:found]
+        if self._wary:
+            urgent = urges > NOISE_MARGIN * _noise(point)
+            positions, urges = positions[urgent], urges[urgent]
         in_use = int(np.count_nonzero(urges == np.inf))
         sparsity = problem.n_rows * size / (problem.n_entries + problem.n_rows)
         room = in_use + max(in_use, int(NEWCOMERS * sparsity))
-        if found > room:
+        if len(positions) > room:
             positions = np.sort(positions[np.argpartition(-urges, room)[:room]])
         return positions
 
     def _model(self, point: Point, working_set: Array) -> Model:
         """Use a Gram matrix if it costs less than the passes that columns have been needing."""
         problem, columns = self._problem, self._problem.by_columns
+        if self._gram is not None and self._gram.covers(working_set):
+            return GramModel(point, working_set, self._gram)
         if columns is None:
             return cluster_model(point, working_set)
         counts, width = columns.counts(), problem.shape[1]
@@ -99,6 +109,25 @@ class _WorkingSetNewton:
         if gram_cost <= self._passes * pass_cost and memory.fits(8 * cells):
             return GramModel(point, working_set)
         return ColumnModel(point, working_set, columns.packed(problem.pool), counts)
+
+
+def _noise(point: Point) -> float:
+    """Return the typical slope of the objective along a coefficient that is in use."""
+    l1, _, _ = point.problem.penalty
+    features, classes = np.nonzero(point.table[:-1])
+    signs = np.sign(point.table[features, classes])
+    slopes = point.gradient[features, classes] + l1[features] * signs
+    return float(np.sqrt(slopes @ slopes / max(len(slopes), 1)))
+
+
+def _is_swamped(start: Point) -> bool:
+    """Whether a warm start's errors dwarf a weak L1 penalty.
+
+    They would then let in thousands of coefficients, which can only leave a few at a time.
+    """
+    penalty = start.problem.penalty
+    weak = 0 < penalty.value(start.table) < WEAK * start.value
+    return bool(weak and not start.problem.smooth and _noise(start) > penalty.l1.max())
 
 
 def _slack(point: Point, direction: Array) -> float:
