@@ -188,3 +188,12 @@ def test_needs_neither_scikit_learn_nor_matplotlib():
     code = "import fastlr, sys; fastlr.path, fastlr.plot.path; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sklearn", "matplotlib"} & set(modules)
+
+
+def test_weak_penalties_on_one_hot_data():
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(size)[rng.integers(size, size=200)] for size in (30, 12, 3)])
+    y = rng.random(200) < 0.8
+    path = fastlr.path(sp.csr_array(X), y, strengths=np.logspace(1, -4, 6))
+    assert path.converged
+    assert Reference(X, y, l1=1e-4, l2=0).error(path[-1].coef, path[-1].intercept) <= 1e-6
