@@ -1,6 +1,7 @@
 """Inputs on which other solvers are silently wrong, hang or crash."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import fastlr
+from fastlr.solvers import auto
+from fastlr.solvers.cd import outer
 from fastlr.solvers.registry import METHODS
 from tests.reference import Reference, make_data
 
@@ -83,6 +86,17 @@ def assert_solved(X, y, loss="logistic", solver="auto", **problem):
     return fit
 
 
+@pytest.fixture(params=["tiny", "narrow", "wide"])
+def route(request, monkeypatch):
+    """Send small data the way that larger data goes. Wide data has no room for a Gram matrix."""
+    if request.param != "tiny":
+        monkeypatch.setattr(auto, "small", lambda *_: iter(()))
+    if request.param == "wide":
+        for module in auto, outer:
+            monkeypatch.setattr(module, "memory", SimpleNamespace(fits=lambda _: False))
+
+
+@pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("name", HARD)

@@ -121,12 +121,12 @@ def test_second_process_compiles_nothing_and_gives_the_same_bits():
         import fastlr
         from tests.reference import make_data
         fits = [fastlr.solve(*make_data(), l1=l1) for l1 in (0, 1)]
-        print([fit.coef.tolist() for fit in fits], len(compiled + loaded))
+        print([fit.coef.tolist() for fit in fits], bool(compiled + loaded))
         print(compiled)
     """
     first, second = (run(COUNT_KERNELS, script).splitlines() for _ in range(2))
     assert second == [first[0], "[]"]
-    assert not second[0].endswith(" 0")
+    assert second[0].endswith("True")
 
 
 def test_precompile_covers_default_fits_and_predictions():
