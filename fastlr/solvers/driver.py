@@ -14,7 +14,6 @@ Status: TypeAlias = Literal["converged", "max_iter", "stalled", "stopped", "sepa
 Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
 REFEREE_ITERATIONS = 100
-FIRST_CHECK = 16
 LOOSE = 100.0  # a bound this far above `tol`, for a solver that seems done, says little
 
 
@@ -36,7 +35,7 @@ class StopTest:
         self._referee = referee
         self._refereed = False
         self._calibration = 1.0  # the last measured error over the solver's hint
-        self._due = FIRST_CHECK  # the iteration by which to measure, whatever the hint
+        self._due = 8 if referee else 32  # the iteration by which to measure, whatever the hint
         self._last_value = np.inf
 
     def passes(self, error: float) -> bool:
@@ -53,15 +52,16 @@ class StopTest:
         guess = iterate.hint * self._calibration
         if not (self.passes(guess) or n_iter >= self._due):
             return guess, False
-        self._due = max(FIRST_CHECK, n_iter * 3 // 2)
+        self._due = max(self._due, n_iter * 3 // 2)
         error = self.measure(iterate)
 
         value, last_value = iterate.point.value, self._last_value
         self._last_value = value
-        settled = self.passes((last_value - value) / max(value, 1e-300))
+        settled = self.passes((last_value - value) / max(value, 1e-300) / LOOSE)
         if (settled or self.passes(guess)) and not self.passes(error / LOOSE):
             error = self.appeal(iterate.point)
-        if self.passes(guess) and iterate.hint > 0 and self.passes(error / LOOSE):
+        near = self.passes(guess) and self.passes(error / LOOSE)
+        if (near or self._refereed) and iterate.hint > 0:
             self._calibration = min(error / iterate.hint, LOOSE)
         return error, True
 
