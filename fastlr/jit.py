@@ -17,6 +17,9 @@ from fastlr.cache import KernelCache
 Array: TypeAlias = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Python hears Ctrl-C only between kernels, so a slow pass is cut into stints of this many entries.
+STINT_ENTRIES = 20_000_000
+
 _OPTIONS = {
     "error_model": "numpy",  # no check for zero, so that division vectorises
     "fastmath": {"reassoc", "contract"},  # sums vectorise, and NaN and infinity keep their meaning

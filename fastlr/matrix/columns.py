@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import STINT_ENTRIES, Array, inline, kernel
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -120,10 +120,13 @@ class ByColumns:
         cursors = [indptr[:-2].copy()]
         for counts in pool.map(lambda rows: column_counts(slice_rows(X, rows)), runs[:-1]):
             cursors.append(cursors[-1] + counts)
-        pool.map(
-            lambda job: _transpose(X, job[0].start, job[0].stop, job[1], indices, values),
-            list(zip(runs, cursors, strict=True)),
-        )
+        n_stints = 1 + n_entries(X) // STINT_ENTRIES
+        cuts = [np.linspace(run.start, run.stop, n_stints + 1).astype(int) for run in runs]
+        for k in range(n_stints):
+            jobs = [
+                (int(cut[k]), int(cut[k + 1]), at) for cut, at in zip(cuts, cursors, strict=True)
+            ]
+            pool.map(lambda job: _transpose(X, job[0], job[1], job[2], indices, values), jobs)
         return sparse_rows(indptr, indices, values, n)
 
 

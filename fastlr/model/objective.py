@@ -186,8 +186,15 @@ def _intercept_product(rows: Scored, step: Array) -> Array:
 
 
 def _hessian(rows: Scored, columns: Array | None) -> Array:
-    X = rows.samples.X if columns is None else select_columns(rows.samples.X, columns)
-    return curvature.hessian(X, rows.curvatures)
+    X, width = rows.samples.X, rows.curvatures.shape[1]
+    if columns is not None and 3 * len(columns) < 2 * X.n_columns:
+        return curvature.hessian(select_columns(X, columns), rows.curvatures)
+    hessian = curvature.hessian(X, rows.curvatures)
+    if columns is None:
+        return hessian
+    # Copying most of the columns would cost more than the Hessian of the others does.
+    kept = (np.append(columns, X.n_columns)[:, None] * width + np.arange(width)).ravel()
+    return hessian.take(kept, axis=0).take(kept, axis=1)
 
 
 def _ray(rows: Scored, direction: Array) -> Scored:

@@ -101,14 +101,20 @@ class Problem:
         return 1e-22 * float(self.shards.peek(lambda samples: samples.weights @ samples.y**2))
 
     def null_model(self) -> Array:
-        """Return zero coefficients, and the intercept that is best when there is no offset."""
+        """Return zero coefficients, and the intercept that is best if the offset is constant."""
         table = np.zeros(self.shape)
-        if self.intercept and self.quadratic:
+        if not self.intercept:
+            return table
+        if self.quadratic:
             total, weighted = self.shards.peek(_weighted_target)
             table[-1] = weighted / total
-        elif self.intercept:
-            logs = np.log(np.maximum(self.outcome_weights / self.outcome_weights.sum(), 1e-20))
-            table[-1] = logs - logs.mean() if table.shape[1] > 1 else logs[1] - logs[0]
+        else:
+            total = self.outcome_weights.sum()
+            logs = np.log(np.maximum(self.outcome_weights / total, 1e-20))
+            table[-1] = logs if len(logs) == table.shape[1] else logs[1] - logs[0]
+        table[-1] -= self.shards.peek(_weighted_offset) / total
+        if table.shape[1] > 1:
+            table[-1] -= table[-1].mean()
         return table
 
 
@@ -120,3 +126,7 @@ def _outcome_weights(samples: Samples, loss: Loss) -> Array:
 
 def _weighted_target(samples: Samples) -> Array:
     return np.array([samples.weights.sum(), samples.weights @ samples.y])
+
+
+def _weighted_offset(samples: Samples) -> Array | float:
+    return samples.weights @ samples.offset if len(samples.offset) else 0.0

@@ -14,7 +14,7 @@ Status: TypeAlias = Literal["converged", "max_iter", "stalled", "stopped", "sepa
 Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
 REFEREE_ITERATIONS = 100
-LOOSE = 100.0  # a bound this far above `tol`, for a solver that seems done, says little
+SETTLED = 100.0  # an objective that fell by less than this times `tol` may be near its optimum
 
 
 class Outcome(NamedTuple):
@@ -36,7 +36,8 @@ class StopTest:
         self._refereed = False
         self._calibration = 1.0  # the last measured error over the solver's hint
         self._due = 8 if referee else 32  # the iteration by which to measure, whatever the hint
-        self._last_value = np.inf
+        self._last = np.inf, np.inf  # the objective and the error at the last measure
+        self._most_calibration = 1e3 if referee else 10.0
 
     def passes(self, error: float) -> bool:
         return error <= max(self._settings.tol, 16 * EPSILON)
@@ -55,14 +56,17 @@ class StopTest:
         self._due = max(self._due, n_iter * 3 // 2)
         error = self.measure(iterate)
 
-        value, last_value = iterate.point.value, self._last_value
-        self._last_value = value
-        settled = self.passes((last_value - value) / max(value, 1e-300) / LOOSE)
-        if (settled or self.passes(guess)) and not self.passes(error / LOOSE):
+        value, (last_value, last_error) = iterate.point.value, self._last
+        self._last = value, error
+        settled = self.passes((last_value - value) / max(value, 1e-300) / SETTLED)
+        if error == np.inf:
+            hopeless = settled or self.passes(guess)
+        else:  # as much progress again as since the last measure would not be enough
+            hopeless = settled and not self.passes(error * min(error / (last_error or np.inf), 1.0))
+        if hopeless:
             error = self.appeal(iterate.point)
-        near = self.passes(guess) and self.passes(error / LOOSE)
-        if (near or self._refereed) and iterate.hint > 0:
-            self._calibration = min(error / iterate.hint, LOOSE)
+        if (self.passes(guess) or self._refereed) and iterate.hint > 0 and error < np.inf:
+            self._calibration = min(error / iterate.hint, self._most_calibration)
         return error, True
 
     def measure(self, iterate: Iterate) -> float:

@@ -26,7 +26,7 @@ from fastlr.model.losses import Loss, evaluate, width
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.row_order import coming_row, next_row, records
+from fastlr.solvers.row_order import coming_row, next_row, records, stints
 from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap
 
@@ -71,8 +71,14 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     shuffler, scratch = Shuffler(settings.seed), DualScratch(*np.empty((6, 1, n)))
 
     def visit(order: Array, cold: bool = False) -> tuple[float, float]:
-        shuffler.shuffle(order)
-        return _epoch(X, problem.loss, offset, order, *ties.state(), rows, cold, scratch)
+        losses, gains = zip(
+            *(
+                _epoch(X, problem.loss, offset, stint, *ties.state(), rows, cold, scratch)
+                for stint in stints(shuffler.shuffle(order), problem)
+            ),
+            strict=True,
+        )
+        return sum(losses), sum(gains)
 
     value = last_gain = np.inf
     for epoch in count(1):

@@ -6,6 +6,7 @@ from fastlr.model.objective import Line, Point
 from fastlr.solvers.stopping import EPSILON
 
 SUFFICIENT_DECREASE = 0.1
+SANE_REACH = 20.0  # the change in log-odds to fall back on, after a step that was far too long
 
 
 def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
@@ -58,4 +59,6 @@ def _split(line: Line, low: float, high: float) -> float:
     """Halve a bracket, on a logarithmic scale since its ends may be far apart."""
     if high == np.inf:
         return 2 * low
-    return (low * high) ** 0.5 if low else min(high / 2, 20 / (line.reach or 1e-300))
+    if low:
+        return low**0.5 * high**0.5
+    return min(high / 2, SANE_REACH / (line.reach or np.abs(line.direction).max()))

@@ -65,7 +65,11 @@ class Factor:
         self._scales = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
         scaled = matrix * self._scales
         scaled *= self._scales[:, None]
-        upper, pivots, rank, _ = lapack.dpstrf(scaled.T, tol=TRUSTED_PIVOT, overwrite_a=True)
+        # Pivoting halves the speed, so first see whether the matrix is plainly well-conditioned.
+        upper, failed = lapack.dpotrf(scaled.T, clean=False)
+        pivots, rank = np.arange(1, len(matrix) + 1), len(matrix)
+        if failed or not upper.diagonal().min() ** 4 > TRUSTED_PIVOT:
+            upper, pivots, rank, _ = lapack.dpstrf(scaled.T, tol=TRUSTED_PIVOT, overwrite_a=True)
         self._trusted, suspect = pivots[:rank] - 1, pivots[rank:] - 1
         self._upper = np.asfortranarray(upper[:rank, :rank])
         self._weak = self.null_space = np.empty((len(matrix), 0))

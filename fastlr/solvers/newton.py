@@ -17,7 +17,7 @@ class Step(NamedTuple):
     decrease: float  # what the quadratic model gains along it
     slack: float  # the most that the model could gain beyond that; infinity if unknown
     remaining: float  # a guess at the gap that is left
-    factored: bool = False  # the model was solved by a factorisation
+    factored: bool = False  # by a factorisation that is cheap enough to polish with
 
 
 class Move(NamedTuple):

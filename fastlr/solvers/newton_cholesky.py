@@ -10,12 +10,14 @@ import numpy as np
 
 from fastlr.jit import Array
 from fastlr.model.objective import Point
+from fastlr.model.problem import Problem
 from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.linear import Factor
 from fastlr.solvers.newton import Move, Step, newton
 
 # If no row's log-odds have moved by more than this, the Hessian is within that share of itself.
 MAX_DRIFT = 0.2
+CHEAP_GRAM = 4e6  # entries of a pass: about two milliseconds
 
 
 def newton_cholesky(start: Point, settings: Settings) -> Iterator[Iterate]:
@@ -37,7 +39,14 @@ class _FactoredModel:
         if not point.problem.intercept:
             direction[-1] = 0
         slack = 2 * self._drift * decrease
-        return Step(direction, decrease, slack, slack * self._drift, factored=True)
+        return Step(
+            direction, decrease, slack, slack * self._drift, _worth_polishing(point.problem)
+        )
+
+
+def _worth_polishing(problem: Problem) -> bool:
+    """Unpenalised coefficients are read digit by digit; the others only get what is nearly free."""
+    return problem.has_free_features or problem.quadratic or problem.gram_cost < CHEAP_GRAM
 
 
 def factor_hessian(point: Point) -> Factor:

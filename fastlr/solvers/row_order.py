@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fastlr.jit import Array, inline, prefetch
+from fastlr.jit import STINT_ENTRIES, Array, inline, prefetch
 from fastlr.matrix.layouts import Layout, prefetch_span
 from fastlr.matrix.rows import prefetch_row
+from fastlr.model.problem import Problem
 
 CACHE_LINE = 8  # float64 values
 
@@ -15,6 +16,11 @@ def records(count: int, fields: int) -> Array:
     buffer = np.zeros(count * padded + CACHE_LINE)
     start = -buffer.ctypes.data // 8 % CACHE_LINE
     return buffer[start : start + count * padded].reshape(count, padded)
+
+
+def stints(order: Array, problem: Problem) -> list[Array]:
+    """Cut an epoch into kernel calls that are short enough for Ctrl-C to be heard."""
+    return np.array_split(order, 1 + problem.n_entries * problem.shape[1] // STINT_ENTRIES)
 
 
 @inline

@@ -6,6 +6,7 @@ Lacoste-Julien's sparse proximal SAGA). So an epoch costs O(non-zeros) and repla
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -17,16 +18,17 @@ from fastlr.model.losses import Loss, evaluate, width
 from fastlr.model.objective import Point
 from fastlr.model.penalty import shrink
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.row_order import coming_row, next_row, records
+from fastlr.solvers.row_order import coming_row, next_row, records, stints
 from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap
 
-STEP = 0.6  # over the largest curvature of a visit
+# Steps, over the largest curvature that a visit can have. Only the squared loss always has it.
+STEP, TIGHT_STEP = 0.65, 0.45
 HEAVY = 1.5  # a row this much stiffer than the mean is visited more than once in an epoch
 
 # A feature's record: its coefficients, its sums of remembered gradients, and then these.
 FRESH_STEP, AVERAGE_STEP, THRESHOLD, THRESHOLD_NEGATIVE, DECAY = range(5)
-# A row's record: its remembered slopes, and then these.
+# A row's record: its remembered slopes, the scores that gave them, and then these.
 TARGET, WEIGHT, SHARE = range(3)
 
 
@@ -43,7 +45,7 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     X, y, weights, offset = problem.samples
     size, n_scores = problem.shape
     steps, visits = _steps_and_visits(start)
-    steps *= STEP
+    steps *= TIGHT_STEP if problem.quadratic else STEP
     schedule = np.repeat(np.arange(len(y), dtype=np.uint32), visits)
     touches = _column_totals(X, visits)
     shares = np.divide(steps, touches, out=np.zeros(size), where=touches > 0)
@@ -57,8 +59,8 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     constants[THRESHOLD] = shares * l1
     constants[THRESHOLD_NEGATIVE] = np.where(shares > 0, shares * l1_negative, 0)
     constants[DECAY] = 1 / (1 + shares * l2)
-    rows = records(len(y), n_scores + 3)
-    rows[:, n_scores : n_scores + 3].T[:] = y, weights, 1 / np.maximum(visits, 1)
+    rows = records(len(y), 2 * n_scores + 3)
+    rows[:, 2 * n_scores : 2 * n_scores + 3].T[:] = y, weights, 1 / np.maximum(visits, 1)
     if start.table[:-1].any():
         rows[:, :n_scores] = start.per_row("slopes")
         features[:, n_scores : 2 * n_scores] = start.loss_gradient
@@ -70,12 +72,15 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
         order = (
             shuffler.shuffle(schedule) if unbiased else generator.choice(schedule, len(schedule))
         )
-        loss = _epoch(X, problem.loss, offset, order, features, rows, *scratch)
+        loss = sum(
+            _epoch(X, problem.loss, offset, stint, features, rows, *scratch)
+            for stint in stints(order, problem)
+        )
         table, average = features[:, :n_scores].copy(), features[:, n_scores : 2 * n_scores].copy()
         value = max(loss + problem.penalty.value(table), 1e-300)
-        yield Iterate(
-            Point(problem, table), gap(problem.penalty, table[:-1], average, value) / value
-        )
+        point = Point(problem, table)
+        hint = gap(problem.penalty, table[:-1], average, value) / value
+        yield Iterate(point, hint, witness=partial(point.tangent, rows[:, n_scores : 2 * n_scores]))
 
 
 def _steps_and_visits(start: Point) -> tuple[Array, Array]:
@@ -149,10 +154,11 @@ def _epoch(
         for c in range(n):
             scores[0, c] = features[ones, c] + (offset[i, c] if len(offset) else 0.0)
         dot_row(X, i, features, scores, 0)
-        y, weight, share = rows[i, n + TARGET], rows[i, n + WEIGHT], rows[i, n + SHARE]
+        y, weight, share = rows[i, 2 * n + TARGET], rows[i, 2 * n + WEIGHT], rows[i, 2 * n + SHARE]
         total += share * evaluate(loss, y, weight, scores, changes, unused, 0)
         for c in range(n):
             changes[0, c], rows[i, c] = changes[0, c] - rows[i, c], changes[0, c]
+            rows[i, n + c] = scores[0, c]
         walk(X, i, coming_row(order, position), _step, (loss, features, changes, share))
         _step(ones, 1.0, loss, features, changes, share)
     return total
