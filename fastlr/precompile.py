@@ -1,6 +1,6 @@
 """Fills the compile cache ahead of time, by fitting made-up data down every common route."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,33 @@ import scipy.sparse as sp
 from fastlr import cache
 from fastlr.api import prepare, solve
 from fastlr.gate.values import read_choice
+from fastlr.paths import path
 
-FORMATS = ("csr", "ones", "dense")
-LOSSES = ("logistic", "softmax", "squared")
+FORMATS, LOSSES = ("csr", "ones", "dense"), ("logistic", "softmax", "squared")
+DTYPES, INDEX_DTYPES = ("float64", "float32"), ("int32", "int64")
 
-# Rows, columns and entries in a row. Each shape leads `auto` to other kernels.
-FULL, NARROW, WIDE, HASHED = (200, 12, 12), (1000, 120, 3), (300, 500, 250), (40, 4000, 5)
-TALL = (2**16 + 1, 3000, 4)  # a transpose needs wider indices for this many rows
+_LASSO, _WEAK_LASSO = {"l1": 1.0, "l2": 0.0}, {"l1": 0.01, "l2": 0.0, "max_iter": 8}
+_BY_COLUMNS = {"solver": "cd", "max_iter": 5}  # with no L1 penalty, every column takes part
+_NAMED = [{"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "saga")]
+_USUAL = [_LASSO, _WEAK_LASSO, {"l2": 0.0, "max_iter": 3}, *_NAMED]
+# Shapes as rows, columns and entries in a row, each with fits that reach kernels of their own.
+_MODEST: dict[tuple[int, int, int], list[Any]] = {
+    (200, 12, 12): _USUAL,
+    (1000, 120, 3): _USUAL,
+    (400, 500, 250): [_WEAK_LASSO, _BY_COLUMNS],
+    (40, 4000, 5): [_WEAK_LASSO],  # mostly empty columns
+}
+_SPARSE_ONLY: dict[tuple[int, int, int], list[Any]] = {
+    (2**16 + 1, 3000, 4): [_WEAK_LASSO, _BY_COLUMNS],  # a transpose with wider indices
+    (4200, 270_000, 64): [{"solver": "dual-cd", "l2": 1e3, "max_iter": 2}],  # a float32 table
+}
 
 
 def precompile(
     *,
     formats: Collection[str] = FORMATS,
-    dtypes: Collection[str] = ("float64", "float32"),
-    index_dtypes: Collection[str] = ("int32", "int64"),
+    dtypes: Collection[str] = DTYPES,
+    index_dtypes: Collection[str] = INDEX_DTYPES,
     losses: Collection[str] = LOSSES,
     sgd: bool = True,
 ) -> Path:
@@ -36,6 +49,7 @@ def precompile(
     ----------
     formats : collection of {"csr", "ones", "dense"}
         Every sparse format counts as `"csr"`, or as `"ones"` if all its stored values are 1.
+        An array that is mostly zeros needs both `"dense"` and `"csr"`, with `"int32"`.
     dtypes : collection of {"float64", "float32"}
         Every other type of value counts as `"float64"`.
     index_dtypes : collection of {"int32", "int64"}
@@ -48,31 +62,26 @@ def precompile(
     pathlib.Path
         The folder that holds the kernels.
     """
-    kinds = list(
-        product(
-            [read_choice(each, "Each of formats", FORMATS) for each in formats],
-            [read_choice(each, "Each of dtypes", ("float64", "float32")) for each in dtypes],
-            [
-                read_choice(each, "Each of index_dtypes", ("int32", "int64"))
-                for each in index_dtypes
-            ],
-            [read_choice(each, "Each of losses", LOSSES) for each in losses],
-        )
-    )
+    for chosen, name, choices in (
+        (formats, "formats", FORMATS),
+        (dtypes, "dtypes", DTYPES),
+        (index_dtypes, "index_dtypes", INDEX_DTYPES),
+        (losses, "losses", LOSSES),
+    ):
+        for each in chosen:
+            read_choice(each, f"Each of {name}", choices)
     marker = cache.store("precompiled", b"")
     if marker is None:
         tried = " or ".join(map(str, cache.folders()))
         raise OSError(f"Cannot write to {tried}. Set NUMBA_CACHE_DIR to a writable folder.")
-    for form, dtype, index_dtype, loss in kinds:
-        for shape in (
-            (FULL, NARROW, WIDE) if form == "dense" else (FULL, NARROW, WIDE, HASHED, TALL)
-        ):
+    for form, dtype, index_dtype, loss in product(formats, dtypes, index_dtypes, losses):
+        for shape, fits in (_MODEST if form == "dense" else _MODEST | _SPARSE_ONLY).items():
             X = _matrix(shape, form, dtype, index_dtype)
-            y = np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
-            A = prepare(X)
-            for options in _routes(shape):
+            A, y = prepare(X), np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
+            for options in fits:
                 solve(A, y, loss, n_jobs=1, **options)
-            if shape != TALL:
+            if shape in _MODEST:
+                path(A, y, loss, strengths=4, eps=0.5, n_jobs=1)
                 _fit_and_predict(X, y, loss, sgd)
     return marker.parent
 
@@ -88,17 +97,6 @@ def _matrix(shape: tuple[int, int, int], form: str, dtype: str, index_dtype: str
     X = sp.csr_array((values.astype(dtype), indices, indptr), shape=(n_rows, n_columns))
     X.indices, X.indptr = indices.astype(index_dtype), indptr.astype(index_dtype)
     return X.toarray() if form == "dense" else X
-
-
-def _routes(shape: tuple[int, int, int]) -> Iterator[dict[str, Any]]:
-    yield {"l1": 0.01, "l2": 0.0, "max_iter": 8}
-    if shape in (WIDE, TALL):
-        yield {"solver": "cd", "max_iter": 5}  # with no L1 penalty, every column takes part
-    if shape in (FULL, NARROW):
-        yield {"l1": 1.0, "l2": 0.0}
-        yield {"l2": 0.0, "max_iter": 3}
-        # On real sizes `auto` turns to these.
-        yield from ({"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "saga"))
 
 
 def _fit_and_predict(X: Any, y: Any, loss: str, sgd: bool) -> None:

@@ -97,7 +97,7 @@ def _checked_entries(X: Any) -> Any:
         if len(lengths) != X.shape[0] or lengths != list(map(len, X.data)):
             raise ValueError("rows and data must hold lists of equal length, one for each row.")
     entries = X.tocoo()
-    # Unlike the constructor, an attribute takes any dtype, such as float16.
+    # The constructor checks the coordinates. The values stay out of it, as it refuses some dtypes.
     checked = sp.coo_array((np.empty(len(entries.data), bool), entries.coords), shape=X.shape)
     checked.data = entries.data
     return checked

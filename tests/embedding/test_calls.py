@@ -16,6 +16,14 @@ from tests.reference import Reference, make_data
 X, Y = make_data()
 
 
+@pytest.fixture(autouse=True)
+def usual_ctrl_c():
+    """A test run in the background may have inherited an order to ignore the signal."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
 def test_start_resumes_from_an_earlier_fit():
     cold = fastlr.solve(X, Y, solver="gd")
     warm = fastlr.solve(X, Y, solver="gd", start=cold)
@@ -48,14 +56,22 @@ def test_ctrl_c_ends_the_fit_and_its_threads(monkeypatch, solver):
     monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
     A, before = fastlr.prepare(X), threading.enumerate()
     options = {"solver": solver, "n_jobs": 3, "max_iter": 5}
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fastlr.solve(A, Y, callback=lambda _: signal.raise_signal(signal.SIGINT), **options)
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        fastlr.solve(A, Y, callback=lambda _: signal.raise_signal(signal.SIGINT), **options)
     assert threading.enumerate() == before
     assert_array_equal(fastlr.solve(A, Y, **options).coef, fastlr.solve(X, Y, **options).coef)
+
+
+def test_ctrl_c_from_outside_leaves_the_estimator_usable():
+    fastlr.solve(X, Y, solver="sgd")  # so that the signal meets the fit, not the compiler
+    model = fastlr.LogisticRegression(solver="sgd", tol=0, max_iter=10**6)
+    press = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012  (the signal may come at any moment)
+        press.start()
+        model.fit(X, Y)
+    press.join()
+    assert not hasattr(model, "coef_")
+    assert model.set_params(solver="auto", tol=1e-6).fit(X, Y).converged_
 
 
 def test_callers_floating_point_traps_do_not_fire():
