@@ -16,6 +16,7 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from fastlr.cv import Fold, Scorer, Study, Trial, cross_validate
 from fastlr.estimators.base import LinearModel
 from fastlr.estimators.solving import solve_options
+from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import read_choice, read_number, read_seed
 from fastlr.jit import Array
 from fastlr.paths import PackedFit, read_method, stack
@@ -58,6 +59,8 @@ class CrossValidated(LinearModel):
         return Study(A, y, loss, offset, {name: options[name] for name in _MODEL_OPTIONS})
 
     def _splits(self, X: Any, y: Array, groups: Any) -> list[Split]:
+        if isinstance(X, Prepared):
+            raise TypeError("Splitters and scorers need X itself, not the result of `prepare`.")
         cv = self.cv
         if groups is not None and (cv is None or isinstance(cv, numbers.Integral)):
             kind = StratifiedGroupKFold if is_classifier(self) else GroupKFold

@@ -277,3 +277,9 @@ def test_interrupt_stops_every_fold_within_a_pass_and_leaves_the_model(monkeypat
     assert not finished
     assert threading.active_count() == n_threads
     assert pickle.dumps(model) == before
+
+
+def test_prepared_matrix_is_refused():
+    X, y = make_data()
+    with pytest.raises(TypeError, match="X itself"):
+        LassoCV().fit(fastlr.prepare(X), y)
