@@ -180,7 +180,11 @@ def path(
     ratio = read_number(l1_ratio, "l1_ratio", 0, 1)
     A = prepare(X)
     data: dict[str, Any] = {"loss": loss, "sample_weight": sample_weight, "offset": offset}
-    model = {"intercept": intercept, "standardize": standardize, "positive": positive}
+    model: dict[str, Any] = {
+        "intercept": intercept,
+        "standardize": standardize,
+        "positive": positive,
+    }
     penalty: dict[str, Any] = {"l1": ratio, "l2": 1 - ratio, "penalty_factor": penalty_factor}
     n_threads = thread_count(read_n_jobs(n_jobs), pass_cost(A.layout))
     with open_pool(n_threads) as pool:
