@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fastlr.api import prepare, solve
 from fastlr.gate.prepared import Prepared
 from fastlr.paths import Path, path
+from fastlr.precompile import precompile
 from fastlr.results import Fit, Progress
 from fastlr.summary import Summary
 
@@ -37,6 +38,7 @@ __all__ = [
     "Summary",
     "path",
     "plot",
+    "precompile",
     "prepare",
     "solve",
     "to_sklearn",

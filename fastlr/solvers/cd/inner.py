@@ -32,7 +32,7 @@ def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tu
         before = model.gap(gradient)
         if before <= goal and not exact:
             return decrease, before
-        enough = (share * decrease / left) ** 0.5 if left > 0 else 1.0
+        enough = (share * max(decrease, 0.0) / left) ** 0.5 if left > 0 else 1.0
         accuracy = max(min(0.7 * enough, 0.3), 0.3 * goal / before if before else 0.0)
         model.descend_on_support(gradient, accuracy)
         gradient = model.gradient()
