@@ -51,18 +51,18 @@ class Traffic:
 @contextmanager
 def metered():
     traffic = Traffic()
-    add_up, each, apply = ClusterShards.sum, ClusterShards.each, ClusterShards.apply
+    one_round, each, apply = ClusterShards._round, ClusterShards.each, ClusterShards.apply
 
     def metered_apply(shards, function, *args):
         traffic.received += sizeof(args)
         return apply(shards, function, *args)
 
-    def metered_sum(shards, function, *args):
-        total = add_up(shards, function, *args)
+    def metered_round(shards, calls):
+        totals = one_round(shards, calls)
         traffic.rounds += 1
-        traffic.received += sizeof(args)
-        traffic.sent += sizeof(total[0] if isinstance(total, list) else total)
-        return total
+        traffic.received += sizeof(calls)
+        traffic.sent += sum(sizeof(t[0] if isinstance(t, list) else t) for t in totals)
+        return totals
 
     def metered_each(shards, function, items):
         results = each(shards, function, items)
@@ -71,8 +71,7 @@ def metered():
         traffic.sent += sizeof(results[0])
         return results
 
-    methods = {"apply": metered_apply, "sum": metered_sum, "peek": metered_sum}
-    with patch.multiple(ClusterShards, each=metered_each, **methods):
+    with patch.multiple(ClusterShards, each=metered_each, apply=metered_apply, _round=metered_round):
         yield traffic
 
 

@@ -19,7 +19,8 @@ from fastlr.jit import Array
 from fastlr.lazy import lazy
 from fastlr.matrix.cluster import Block, ClusterShards
 from fastlr.matrix.columns import column_counts, select_columns
-from fastlr.matrix.layouts import Layout, to_scipy
+from fastlr.matrix.layouts import Layout, n_entries, to_scipy
+from fastlr.matrix.products import gram_cost
 from fastlr.matrix.shards import Shards
 from fastlr.model.problem import Samples
 
@@ -56,6 +57,8 @@ class PreparedBlocks(Prepared):
 
         self.columns = slice(None)
         self._survey: _Survey = self.blocks(None, None, None).sum(_Survey)
+        entries, cost = self._survey.sizes
+        self.sizes = {"n_rows": self.shape[0], "n_entries": int(entries), "gram_cost": cost}
         self._survey.used[0] = True  # a matrix keeps at least one column
         if 2 * np.count_nonzero(self._survey.used) <= self.shape[1]:  # as with hashed features
             self.columns = np.flatnonzero(self._survey.used)
@@ -172,10 +175,11 @@ class _Survey:
     def __init__(self, rows: Samples) -> None:
         self.used = column_counts(rows.X) > 0
         self.shifts = find_shifts(rows.X)
+        self.sizes = np.array([n_entries(rows.X), gram_cost(rows.X)])
 
     def __add__(self, other: "_Survey") -> "_Survey":
         both = copy(self)
-        both.used, both.shifts = self.used | other.used, None
+        both.used, both.sizes, both.shifts = self.used | other.used, self.sizes + other.sizes, None
         if self.shifts is not None and other.shifts is not None:
             shifts = np.where(other.shifts, self.shifts, 0.0)
             both.shifts = shifts if shifts.any() else None

@@ -39,6 +39,7 @@ class Prepared:
     """
 
     on_cluster = False
+    sizes: dict[str, float]  # on a cluster: those of a Problem's attributes that X alone decides
 
     def __init__(self, X: Any) -> None:
         if is_dask(X):

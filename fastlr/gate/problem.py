@@ -131,6 +131,7 @@ def build_problem(
         problem = Problem(loss_function, penalty, intercept, shards, samples, pool, by_columns)
     else:
         problem = Problem(loss_function, penalty, intercept, blocks, None, pool)
+        problem.__dict__.update(A.sizes)  # each of which would cost a round
     if problem.has_free_features:
         _refuse_vanishing_columns(blocks, penalty)
     return problem, units

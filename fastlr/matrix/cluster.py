@@ -5,10 +5,12 @@ derives from a block is a recipe on the client, and a memo beside the block. A b
 or is rebuilt after its worker died, has lost its memo and follows the recipe again.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count
 from operator import add
+from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakSet
 
@@ -37,35 +39,53 @@ class Block:
 
 
 class ClusterShards:
-    """Shards that follow from futures of `Block`s. Each sum is one round; `apply` is free."""
+    """Shards that follow from futures of `Block`s. A sum takes a round at most; `apply` is free."""
 
     def __init__(self, client: Any, blocks: Sequence[Any]) -> None:
         self._client, self._blocks = client, blocks
         self._recipe: dict[int, Any] = {}  # a message for each step, under the step's number
-        self._numbers = count()
-        self._family: WeakSet[ClusterShards] = WeakSet()
+        self._family = _Family()
+        self._usual: dict[CodeType, Callable[..., Any]] = {}
+        self._asked: set[CodeType] = set()
+        self._answers: dict[CodeType, Any] = {}
 
     def __len__(self) -> int:
         return len(self._blocks)
 
     def apply(self, function: Callable[..., Any], *args: Any) -> "ClusterShards":
-        child = ClusterShards(self._client, self._blocks)
-        child._recipe = self._recipe | {next(self._numbers): self._message(function, *args)}
-        child._numbers, child._family = self._numbers, self._family
-        self._family.add(child)
+        child, family = ClusterShards(self._client, self._blocks), self._family
+        child._recipe = self._recipe | {next(family.numbers): self._message(function, *args)}
+        child._family, child._usual = family, family.usual[function.__code__]
+        family.members.add(child)
         return child
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
-        parts = self._submit([self._message(function, *args)] * len(self))
-        while len(parts) > FAN_IN:
-            groups = [parts[k : k + FAN_IN] for k in range(0, len(parts), FAN_IN)]
-            parts = self._client.map(_add_up, groups, key="fastlr-add", pure=False)
-        return _add_up(self._client.gather(parts))
+        """A solver asks the same of one point after another: its value, its gradient and so on.
+
+        So the sums without arguments that were wanted of earlier shards of this kind come along.
+        """
+        if args or not isinstance(function, FunctionType) or function.__closure__:
+            return self._round([(function, *args)])[0]
+        wanted = function.__code__
+        if wanted not in self._answers:
+            self._usual[wanted] = function
+            codes = [code for code in self._usual if code == wanted or code not in self._asked]
+            self._asked.update(codes)
+            answers = self._round([(self._usual[code],) for code in codes])
+            self._answers.update(zip(codes, answers, strict=True))
+        return self._answers.pop(wanted)
 
     peek = sum
 
     def each(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
         return self._client.gather(self._submit([self._message(function, item) for item in items]))
+
+    def _round(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        parts = self._submit([self._message(_call_all, calls)] * len(self))
+        while len(parts) > FAN_IN:
+            groups = [parts[k : k + FAN_IN] for k in range(0, len(parts), FAN_IN)]
+            parts = self._client.map(_add_up, groups, key="fastlr-add", pure=False)
+        return _add_up(self._client.gather(parts))
 
     def _message(self, *call: Any) -> Any:
         """Pickle a call once. Scattering it would be quicker, but could not be repeated."""
@@ -75,7 +95,7 @@ class ClusterShards:
         return self._client.submit(bytes, message, pure=False)
 
     def _submit(self, messages: list[Any]) -> list[Any]:
-        in_use = frozenset(max(shards._recipe) for shards in self._family)
+        in_use = frozenset(max(shards._recipe) for shards in self._family.members)
         shared = [_Steps(tuple(self._recipe), in_use), *self._recipe.values()]
         steps, *recipe = ([item] * len(self) for item in shared)
         return self._client.map(
@@ -83,7 +103,18 @@ class ClusterShards:
         )
 
 
+class _Family:
+    """What the shards that descend from the same blocks share."""
+
+    def __init__(self) -> None:
+        self.numbers = count()
+        self.members: WeakSet[ClusterShards] = WeakSet()
+        self.usual: dict[CodeType, Any] = defaultdict(dict)  # sums, by the shards' last step
+
+
 class _Steps:
+    """The numbers of a recipe's steps, and of all those whose results are worth a memo."""
+
     def __init__(self, numbers: tuple[int, ...], in_use: frozenset[int]) -> None:
         self.numbers, self.in_use = numbers, in_use
 
@@ -105,5 +136,10 @@ def _call(message: bytes, shard: Any) -> Any:
     return function(shard, *args)
 
 
-def _add_up(parts: list[Any]) -> Any:
-    return reduce(add, parts)  # not in place: Dask may run a task twice
+def _call_all(shard: Any, calls: list[tuple[Any, ...]]) -> list[Any]:
+    return [function(shard, *args) for function, *args in calls]
+
+
+def _add_up(parts: list[list[Any]]) -> list[Any]:
+    """Not in place: Dask may run a task twice."""
+    return [reduce(add, terms) for terms in zip(*parts, strict=True)]
