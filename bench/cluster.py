@@ -71,7 +71,9 @@ def metered():
         traffic.sent += sizeof(results[0])
         return results
 
-    with patch.multiple(ClusterShards, each=metered_each, apply=metered_apply, _round=metered_round):
+    with patch.multiple(
+        ClusterShards, each=metered_each, apply=metered_apply, _round=metered_round
+    ):
         yield traffic
 
 
