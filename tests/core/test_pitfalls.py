@@ -177,6 +177,14 @@ def test_target_in_any_units(scale, shift, l1):
     assert_allclose(fit.coef / scale, Reference(X, y, "squared", l1=l1).optimum()[0][0], atol=1e-6)
 
 
+@pytest.mark.parametrize("l1", [0, 1])
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_huge_common_offset_only_moves_the_intercept(loss, l1):
+    near, far = (fastlr.solve(*base(loss), loss, l1=l1, offset=NOISE + shift) for shift in (0, 800))
+    assert far.converged
+    assert_allclose([*far.coef, far.intercept + 800], [*near.coef, near.intercept], atol=1e-5)
+
+
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0, 1), (1, 0)])
 def test_constant_target(l1, l2):
     fit = fastlr.solve(base()[0], np.full(N, 0.1), "squared", l1=l1, l2=l2)

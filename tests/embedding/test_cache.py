@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import fastlr
 from fastlr import cache
 from fastlr.jit import inline, kernel
-from fastlr.precompile import precompile
 from tests.embedding.processes import COUNT_KERNELS, run
 
 
@@ -77,7 +77,7 @@ def test_nowhere_to_write(monkeypatch, unwritable):
     monkeypatch.setattr(cache, "folders", lambda: [unwritable])
     assert [compiles(), compiles()] == [True, True]
     with pytest.raises(OSError, match="Set NUMBA_CACHE_DIR"):
-        precompile()
+        fastlr.precompile()
 
 
 def test_second_folder_serves_when_the_first_cannot(monkeypatch, unwritable, tmp_path):
@@ -132,8 +132,7 @@ def test_second_process_compiles_nothing_and_gives_the_same_bits():
 def test_precompile_covers_default_fits_and_predictions():
     script = """
         import numpy as np, scipy.sparse as sp, fastlr
-        from fastlr.precompile import precompile
-        folder = precompile(
+        folder = fastlr.precompile(
             formats=["csr"], dtypes=["float64"], index_dtypes=["int32"], losses=["logistic"]
         )
         assert any(folder.glob("*.kernel"))
