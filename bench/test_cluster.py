@@ -7,6 +7,7 @@ import tracemalloc
 from functools import partial
 from pathlib import Path
 
+import dask
 import pytest
 
 import fastlr
@@ -23,7 +24,8 @@ N_BLOCKS = 4
 def client(pytestconfig):
     if not any(Path(__file__).name in argument for argument in pytestconfig.args):
         pytest.skip("name bench/test_cluster.py to run it")
-    with local_client() as client:
+    # Dask's debugging log of recent messages would count as the fit's memory.
+    with dask.config.set({"distributed.admin.low-level-log-length": 0}), local_client() as client:
         yield client
 
 
