@@ -139,9 +139,11 @@ def test_counts_that_need_a_large_intercept(solver):
 
 @pytest.mark.parametrize("solver", ["auto", "cd", "saga", "gd"])
 def test_rare_class_under_strong_l1_gets_its_base_rate(solver):
-    fit = assert_solved(sp.csr_array(base()[0]), ROWS % 30 == 0, l1=1e3, l2=0.0, solver=solver)
+    X, y = sp.csr_array(base()[0]), ROWS % 30 == 0
+    fit = fastlr.solve(X, y, l1=1e3, l2=0.0, solver=solver, tol=1e-10)
+    assert fit.converged
     assert not fit.coef.any()
-    assert_allclose(expit(fit.intercept), 1 / 30, rtol=2e-3)
+    assert_allclose(expit(fit.intercept), 1 / 30, rtol=1e-4)
 
 
 @pytest.mark.parametrize("solver", METHODS)
