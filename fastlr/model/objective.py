@@ -130,15 +130,10 @@ class Line:
 
     def derivatives(self, point: Point) -> tuple[float, float]:
         """Return the objective's slope and curvature along the line, at one of its points."""
-        problem, direction = point.problem, self.direction
-        ridge = problem.penalty.l2[:, None] * direction
-        slope, bend = (self._rays if point is self.origin else point.scored).peek(_derivatives)
-        if not problem.smooth:
-            # At a kink, look ahead from the origin and back from any other point.
-            kink = np.abs(direction) * (1 if point is self.origin else -1)
-            rates = np.where(point.table, np.sign(point.table) * direction, kink)
-            slope += np.sum(problem.penalty.l1 @ rates)
-        return slope + np.vdot(ridge, point.table), bend + np.vdot(ridge, direction)
+        at_origin = point is self.origin
+        of_loss = (self._rays if at_origin else point.scored).peek(_derivatives)
+        slope, bend = of_loss + point.problem.penalty.along(point.table, self.direction, at_origin)
+        return float(slope), float(bend)
 
     def at(self, step: float) -> Point:
         problem = self.origin.problem

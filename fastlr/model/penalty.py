@@ -21,6 +21,10 @@ class Penalty(NamedTuple):
     def value(self, table: Array) -> float:
         return _value(self.l1, self.l2, table)
 
+    def along(self, table: Array, direction: Array, ahead: bool) -> tuple[float, float]:
+        """Return the slope and the curvature along `direction`, just `ahead` or just behind."""
+        return _along(self.l1, self.l2, table, direction, 1.0 if ahead else -1.0)
+
     def take(self, features: Array) -> "Penalty":
         return Penalty(self.l1[features], self.l1_negative[features], self.l2[features])
 
@@ -49,3 +53,17 @@ def _value(l1: Array, l2: Array, table: Array) -> float:
         for c in range(table.shape[1]):
             total += abs(table[j, c]) * (l1[j] + 0.5 * l2[j] * abs(table[j, c]))
     return total
+
+
+@kernel
+def _along(
+    l1: Array, l2: Array, table: Array, direction: Array, side: float
+) -> tuple[float, float]:
+    slope = bend = 0.0
+    for j in range(len(table)):
+        for c in range(table.shape[1]):
+            w, d = table[j, c], direction[j, c]
+            rate = d if w > 0 else -d if w < 0 else side * abs(d)
+            slope += l1[j] * rate + l2[j] * w * d
+            bend += l2[j] * d * d
+    return slope, bend

@@ -9,7 +9,8 @@ from functools import partial
 from math import inf, log
 
 from fastlr import memory
-from fastlr.matrix.products import BLAS_ADVANTAGE
+from fastlr.matrix.layouts import slice_rows
+from fastlr.matrix.products import BLAS_ADVANTAGE, row_norms
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.cd.outer import cd
@@ -25,7 +26,8 @@ NEWTON_ITERATIONS = 6
 FEW_PASSES, PASSES, UNPENALISED_PASSES = 15, 100, 2000
 TRIFLE = 2e6  # about a millisecond
 ROUND_COST = 5e7  # of asking a cluster for anything
-PATIENCE = 50  # epochs still to go, at the observed rate, at which a row solver is relieved
+PATIENCE = 200  # the most epochs still to go, at the observed rate, that are worth waiting for
+EASY = 400  # a trace of the Hessian, in units of l2, that leaves few products to do
 
 
 def auto(start: Point, settings: Settings) -> Iterator[Iterate]:
@@ -52,12 +54,14 @@ def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
     one_pass += 0 if problem.local else ROUND_COST
     direct = _newton_cost(problem, size, problem.gram_cost / (1 if dense or width == 1 else 3))
     in_row_space = _row_space_cost(problem)
-    passes = UNPENALISED_PASSES if problem.has_free_features else FEW_PASSES if dense else PASSES
+    # Dense products are several times quicker than epochs, and a strong penalty needs few.
+    by_products = dense or not (problem.strongly_convex and problem.local) or _is_easy(problem)
+    passes = FEW_PASSES if by_products and problem.strongly_convex and problem.local else PASSES
+    passes = UNPENALISED_PASSES if problem.has_free_features else passes
 
     if min(direct, in_row_space) > passes * one_pass + TRIFLE:
-        # On dense data a product is several times quicker than an epoch, and takes threads.
-        if first_order and problem.strongly_convex and problem.local and not dense:
-            yield "dual-cd", partial(_while_fast, dual_cd)
+        if first_order and not by_products:
+            yield "dual-cd", partial(_while_fast, dual_cd, min(direct / (8 * one_pass), PATIENCE))
         # Iterate until that has cost about half of what factoring would.
         yield "newton-cg", partial(newton_cg, budget=min(direct, in_row_space) / (3 * one_pass))
     if in_row_space < direct:
@@ -65,6 +69,14 @@ def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
         yield "newton-cg", partial(newton_cg, budget=direct / one_pass)
     if direct < inf:
         yield "newton-cholesky", newton_cholesky
+
+
+def _is_easy(problem: Problem) -> bool:
+    """Judge the Hessian's trace from the first rows."""
+    X, _, weights, _ = problem.samples
+    norms = row_norms(slice_rows(X, slice(0, min(problem.n_rows, 200))))
+    trace = problem.loss.max_curvature * weights.sum() * norms.mean()
+    return bool(trace < EASY * problem.penalty.l2[:-1].min())
 
 
 def _newton_cost(problem: Problem, size: int, gram_cost: float) -> float:
@@ -96,14 +108,17 @@ def _relay(
         point = point if point.value < start.value else start
 
 
-def _while_fast(solver: Solver, start: Point, settings: Settings) -> Iterator[Iterate]:
-    """Run a row solver for as long as its recent rate promises an early finish."""
-    window, hints = 6, []
+def _while_fast(
+    solver: Solver, patience: float, start: Point, settings: Settings
+) -> Iterator[Iterate]:
+    """Run a row solver for as long as its recent rate promises an end within `patience` epochs."""
+    hints = []
     for iterate in solver(start, settings):
         yield iterate
         hints.append(max(iterate.hint, 1e-300))
-        if len(hints) > window + 2:
-            rate = log(hints[-window - 1] / hints[-1]) / window
+        if len(hints) >= 8:
+            window = len(hints) // 2
+            rate = log(hints[-window - 1] / min(hints[-2:])) / window
             to_go = max(log(hints[-1] / max(settings.tol, 1e-16)), 1.0)
-            if not to_go < PATIENCE * rate or len(hints) > 2 * PATIENCE:
+            if not to_go < patience * rate or len(hints) > 2 * patience:
                 return

@@ -58,7 +58,7 @@ class StopTest:
 
         value, (last_value, last_error) = iterate.point.value, self._last
         self._last = value, error
-        settled = self.passes((last_value - value) / max(value, 1e-300) / SETTLED)
+        settled = self.passes(abs(last_value - value) / max(value, 1e-300) / SETTLED)
         if error == np.inf:
             hopeless = settled or self.passes(guess)
         else:  # as much progress again as since the last measure would not be enough

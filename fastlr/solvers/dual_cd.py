@@ -36,6 +36,7 @@ TARGET, WEIGHT, NORM, STIFFNESS = range(4)
 OVERSTEP = 0.75  # understating q over-relaxes just the stiff rows; it is stable above one half
 SOFT = 3.0  # a mean stiffness below which only the intercept is worth tying
 TIE = 0.025  # the strength of a tie at first, as a share of the feature's curvature
+MOMENTUM = 0.5  # the most by which the anchor runs ahead of the coefficients
 STIFF = 4.0  # rows stiffer than this get extra visits, if they are a minority
 INTERCEPT_SHARE = 0.1  # what the intercept adds to the mean q
 CACHED = 2**18  # coefficients that stay in a core's own cache
@@ -92,14 +93,14 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
         point = Point(problem, ties.table[:, :n].astype(np.float64, order="C"))
         if gain > value / 100 or epoch == 1:
             value = max(loss + problem.penalty.value(point.table), 1e-300)
-        pull, slack = ties.move_anchor(point.table)
+        pull, slack = ties.move_anchor(point.table, ahead=epoch > 4)
         rate, last_gain = min(gain / last_gain, 0.6) if last_gain else 0.0, gain
         witness = partial(point.tangent, rows[:, :n])
         yield Iterate(point, (gain * max(rate / (1 - rate), 0.2) + slack) / value, witness=witness)
 
         if ties.all_features:
             # Weak ties leave the rows stiff, and strong ones hold the coefficients back.
-            factor = 1 / 4 if pull > gain else 3.0 if 15 * max(pull, slack) < gain else 1.0
+            factor = 1 / 4 if pull > 5 * gain else 3.0 if 15 * max(pull, slack) < gain else 1.0
             if epoch in RETIE_AT and not problem.quadratic:
                 ties.tie(witness().moments[1], ties.share)
             elif epoch > 3 and factor != 1:
@@ -127,7 +128,7 @@ class _Ties:
         self.table[-1, :n] = start.table[-1]
         self._tied = slice(None) if self.all_features else slice(-1, None)
         self._w, self._l2 = self.table[self._tied, :n], l2[self._tied]
-        self._anchor = self._w.astype(np.float64)
+        self._anchor = self._last = self._w.astype(np.float64)
         self._strengths = np.ones(len(self._w))
         if self.all_features:
             self.tie(start.moments[1], TIE * max(n / 2, 1))
@@ -140,7 +141,9 @@ class _Ties:
 
     def tie(self, curvatures: Array, share: float) -> None:
         self.curvatures, self.share = curvatures, share
-        strengths = share * curvatures
+        # Common features are often collinear, and then only l2 resists: so tie them a little less.
+        typical = 10 * np.median(curvatures[curvatures > 0])
+        strengths = share * curvatures**0.75 * typical**0.25
         self.table[:, -1] = inverses = 1 / (self._l2 + strengths)
         self._finish(strengths, _norms(self._problem, inverses))
 
@@ -154,6 +157,10 @@ class _Ties:
         self._w[:] = self._anchor + (self._w - self._anchor) * rescale[:, None]
         self._strengths = strengths
         self._following = (strengths / (self._l2 + strengths))[:, None]
+        # Nesterov's momentum for a direction that only l2 resists, within what stays stable.
+        root = np.sqrt(1 - self._following)
+        self._momentum = np.minimum((1 - root) / (1 + root), MOMENTUM)
+        self._momentum[-1] = 0
         self._gap_weights = strengths**2 / (2 * self._l2)
         self._gap_weights[-1] = strengths[-1] ** 2 * float(norms.mean()) / 2
 
@@ -162,14 +169,16 @@ class _Ties:
         totals = self._problem.penalty.l2.copy()
         totals[self._tied] += self._strengths
         self.table[:, : start.table.shape[1]] = start.table - start.gradient / totals[:, None]
-        self._anchor = start.table[self._tied]
+        self._anchor = self._last = start.table[self._tied]
 
-    def move_anchor(self, table: Array) -> tuple[float, float]:
+    def move_anchor(self, table: Array, ahead: bool) -> tuple[float, float]:
         """Return the ties' energy at `table`, and what they add to the duality gap."""
-        move = table[self._tied] - self._anchor
-        squares = np.einsum("jc,jc->j", move, move)
-        self._anchor = table[self._tied]
-        self._w += np.multiply(move, self._following, out=move)
+        current, old = table[self._tied], self._anchor
+        stretch = current - old
+        squares = np.einsum("jc,jc->j", stretch, stretch)
+        self._anchor = current + self._momentum * (current - self._last) if ahead else current
+        self._last = current
+        self._w += (self._anchor - old) * self._following
         return float(self._strengths @ squares) / 2, float(self._gap_weights @ squares)
 
 

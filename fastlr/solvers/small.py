@@ -14,7 +14,7 @@ from fastlr.matrix.rows import add_scaled
 from fastlr.model.losses import Loss, evaluate
 from fastlr.model.objective import Point
 from fastlr.model.problem import Samples
-from fastlr.solvers.cd.gram import _sweep as sweep
+from fastlr.solvers.cd.gram import sweep_gram
 from fastlr.solvers.cd.model import Coordinates
 from fastlr.solvers.iterate import Iterate, Settings
 
@@ -80,7 +80,7 @@ def _newton(
         value = _linearise(rows, loss, at.x, curved, sums, row, terms)
         decrease = 0.0
         for count in range(1, MAX_SWEEPS + 1):
-            gain = abs(sweep(at, order, sums, at.initial_gradient))
+            gain = abs(sweep_gram(at, order, sums, at.initial_gradient))
             decrease += gain
             if count * gain <= 1e-5 * decrease + 1e-22 * value:
                 break

@@ -39,7 +39,7 @@ class GramModel(Model):
         return np.array_equal(np.append(self._working_set, -1)[places], working_set)
 
     def sweep(self, order: Array) -> float:
-        return _sweep(self.coordinates, order, self._hessian, self._gradient)
+        return sweep_gram(self.coordinates, order, self._hessian, self._gradient)
 
     def gradient(self) -> Array:
         return self._gradient.copy()
@@ -73,7 +73,8 @@ def _submatrix(matrix: Array, positions: Array) -> Array:
 
 
 @kernel
-def _sweep(at: Coordinates, order: Array, hessian: Array, gradient: Array) -> float:
+def sweep_gram(at: Coordinates, order: Array, hessian: Array, gradient: Array) -> float:
+    """Update these coordinates in turn, and `gradient` with them. Return the gain."""
     total = 0.0
     for position in range(len(order)):
         k = order[position]
