@@ -2,6 +2,7 @@
 
 import pytest
 from sklearn import linear_model
+from threadpoolctl import threadpool_limits
 
 import fastlr
 from bench.contenders import solution
@@ -19,6 +20,7 @@ def test_five_epochs(duel, scale, data):
     options |= {"max_iter": 5, "tol": None, "random_state": 0}
 
     ours = duel.ours(fastlr.SGDClassifier(**options).fit, X, y)
-    timing, theirs = best_time(linear_model.SGDClassifier(**options).fit, X, y)
+    with threadpool_limits(1):  # its loop is serial, and BLAS's idle threads only slow it down
+        timing, theirs = best_time(linear_model.SGDClassifier(**options).fit, X, y)
     assert judge.objective(*solution(ours)) <= judge.objective(*solution(theirs))
     duel.against("SGDClassifier", timing)

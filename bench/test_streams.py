@@ -1,15 +1,18 @@
 """One pass over a stream in batches, which must end at no worse a held-out log loss."""
 
+import time
+
 import numpy as np
 import pytest
 from scipy.special import expit
 from sklearn import linear_model
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
+from threadpoolctl import threadpool_limits
 
 import fastlr
 from bench.data import load
-from bench.timing import best_time
+from bench.timing import SPIN_DOWN, best_time
 
 ALPHAS = 1e-4, 1e-5  # scikit-learn's default and a weaker one; it keeps the better result
 
@@ -34,13 +37,17 @@ def our_loss(duel, batches, X_test, y_test):
     return log_loss(y_test, duel.ours(one_pass, fastlr, batches, alpha).predict_proba(X_test))
 
 
-@pytest.mark.parametrize("size", [1_000, 10_000, 100_000])
+@pytest.mark.parametrize("size", [1_000, 5_000, 30_000])
 @pytest.mark.parametrize("data", ["clicks", "flights"])
 def test_partial_fit(duel, scale, data, size):
     X, X_test, y, y_test = split(data, scale)
     batches = batches_of(X, y, size)
     ours = our_loss(duel, batches, X_test, y_test)
-    runs = [best_time(one_pass, linear_model, batches, alpha) for alpha in ALPHAS]
+    runs = []
+    for threads in 1, None:  # BLAS's threads can slow the peer down, so it gets the better time
+        with threadpool_limits(threads):
+            runs += [best_time(one_pass, linear_model, batches, alpha) for alpha in ALPHAS]
+    time.sleep(SPIN_DOWN)
     assert ours <= min(log_loss(y_test, model.predict_proba(X_test)) for _, model in runs)
     duel.against("SGDClassifier.partial_fit", min(timing for timing, _ in runs))
 

@@ -10,13 +10,15 @@ from fastlr.model.hinge import HingeLoss
 from fastlr.model.losses import SquaredLoss
 from fastlr.model.problem import Samples
 from fastlr.progress import progress_bar
-from fastlr.solvers.sgd.census import Census
-from fastlr.solvers.sgd.descent import Descent, Method
-from fastlr.solvers.sgd.state import N_BATCHES, State
+from fastlr.solvers.sgd.descent import Descent
+from fastlr.solvers.sgd.rules import Method
+from fastlr.solvers.sgd.state import State
 from fastlr.solvers.shuffle import Shuffler
 
 COLD = 0.02  # what is left of the step at the end of a fit that cools
-HOT = 2.0  # and what a classifier's begins with: well-separated classes need large coefficients
+# Well-separated classes need large coefficients, so a classifier's steps start longer than in a
+# stream, and double after each epoch that leaves less than BRISK of the objective.
+HOT, HOTTEST, BRISK = 2.0, 16.0, 0.95
 TRUSTED_ROWS = 100_000  # a stream treats its starting model as if it had seen this many rows
 
 
@@ -66,15 +68,11 @@ def learn_batch(
 
     Whatever goes wrong, the state is left as it was.
     """
-    shuffler = None if seed is None else Shuffler(seed + int(state.totals[N_BATCHES]))
-    census = Census(state, samples.X)
-    try:
-        with np.errstate(all="ignore"):
-            Descent(state, census, samples, method).epoch(shuffler)
+    shuffler = None if seed is None else Shuffler(seed + state.totals.n_batches)
+    batch = state.admit(samples.X)
+    with state.restored_on_error(batch.numbers), np.errstate(all="ignore"):
+        Descent(state, batch, samples, method).epoch(shuffler)
         commit()
-    except BaseException:
-        census.undo()
-        raise
 
 
 def learn_epochs(
@@ -89,15 +87,16 @@ def learn_epochs(
     shuffler = None if seed is None else Shuffler(seed)
     plan, plateau = _Plan(method, stopping), _Plateau(stopping)
     with np.errstate(all="ignore"), progress_bar(verbose, "epoch") as advance:
-        descent = Descent(state, Census(state, samples.X), samples, method)
+        descent = Descent(state, state.admit(samples.X), samples, method)
         descent.clear_absent_features()
         n_iter = 0
         while n_iter < plan.end:
             loss = descent.epoch(shuffler, (plan.warmth(n_iter), plan.warmth(n_iter + 1)))
             n_iter += 1
             if stopping.tol is not None and not plan.settled:
-                judge = stopping.score
-                if plateau.holds(-judge(state.table()) if judge else loss + descent.penalty()):
+                objective, judge = loss + descent.penalty(), stopping.score
+                plan.meet_objective(n_iter, objective)
+                if plateau.holds(-judge(state.table()) if judge else objective):
                     plan.meet_plateau(n_iter)
             advance(loss)
     return n_iter, plan.settled
@@ -124,14 +123,20 @@ class _Plan:
         max_iter, self._hurried = stopping.max_iter, stopping.score is not None
         self.end, self.settled = max_iter, False
         self._schedule = method.schedule
-        hot = method.schedule.cools and not isinstance(method.loss, SquaredLoss)
-        self._factor = HOT if hot else 1.0
+        self._hot = method.schedule.cools and not isinstance(method.loss, SquaredLoss)
+        self._factor = HOT if self._hot else 1.0
+        self._objective = 0.0
         self._cool_from = max(max_iter - max(2, max_iter // 3), 0)
 
     def warmth(self, n_iter: int) -> float:
         if not self._schedule.cools or n_iter <= self._cool_from:
             return self._factor
         return max(self._factor * (self.end - n_iter) / (self.end - self._cool_from), COLD)
+
+    def meet_objective(self, n_iter: int, objective: float) -> None:
+        if self._hot and n_iter < self._cool_from and objective < BRISK * self._objective:
+            self._factor = min(2 * self._factor, HOTTEST)
+        self._objective = objective
 
     def meet_plateau(self, n_iter: int) -> None:
         name, eta0 = self._schedule.name, self._schedule.eta0

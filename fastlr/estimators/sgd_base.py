@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastlr.estimators.base import describe_features
 from fastlr.estimators.sgd_parameters import SGDParameters
 from fastlr.estimators.summarizing import Summarized
+from fastlr.gate.blocks import is_dask, refuse_dask
 from fastlr.gate.matrix import read_matrix
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import (
@@ -51,6 +52,8 @@ class SGDModel(SGDParameters, Summarized):
 
     def _read_rows(self, X: Any, continuing: bool = False) -> tuple[Layout, dict[str, Any]]:
         """Return X by rows, and the attributes that describe its features."""
+        if is_dask(X):
+            refuse_dask()
         if isinstance(X, Prepared):
             raise TypeError("The SGD estimators take X itself, not the result of prepare(X).")
         if not (continuing and self._is_fitted()):
@@ -73,7 +76,8 @@ class SGDModel(SGDParameters, Summarized):
     def _fit(self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any) -> Self:
         shape = loss.width(), samples.X.n_columns
         method, stopping = self._read_method(loss, shape[1]), self._read_stopping()
-        method.strengths(np.arange(shape[1]))  # checks all of penalty_factor
+        if method.factors:
+            method.factors(np.arange(shape[1]))  # checks them all
         fraction, seed = self._read_validation_fraction(), read_seed(self.random_state)
         if fraction:
             samples, stopping = self._hold_out(samples, stopping, fraction, seed)
@@ -165,7 +169,7 @@ class SGDModel(SGDParameters, Summarized):
         return "coef_" not in vars(self) and hasattr(self, "_state")
 
     def _check_width(self, n_features: int) -> None:
-        if not (self._coef_is_unread() and n_features == len(self._state.numbers)):
+        if not (self._coef_is_unread() and n_features == self._state.n_features):
             super()._check_width(n_features)
 
     def _scores(self, X: Any, offset: Any = None) -> Array:

@@ -15,8 +15,7 @@ from fastlr.gate.values import (
 )
 from fastlr.jit import Array
 from fastlr.model.losses import AnyLoss
-from fastlr.solvers.sgd.descent import Method
-from fastlr.solvers.sgd.rules import SCHEDULES, Schedule
+from fastlr.solvers.sgd.rules import SCHEDULES, Method, Schedule
 from fastlr.streams import Stopping
 
 
@@ -87,17 +86,17 @@ class SGDParameters:
                 f"penalty_factor has shape {factors.shape}, but X has {n_features} features."
             )
 
-        def strengths(columns: Array) -> tuple[Array | float, Array | float]:
-            if factors is None or not len(columns):
-                return l1, l2
+        def factors_of(columns: Array) -> tuple[Array, Array]:
             # Only the factors in use are checked, so that a batch does not pay for the width.
+            assert factors is not None
             used = factors[columns] if factors.ndim else factors
             checked = read_nonnegative(used, "penalty_factor", len(columns), "features")
-            return l1 * checked, l2 * checked
+            return checked, checked
 
         intercept = read_flag(self.fit_intercept, "fit_intercept")
         standardize = read_flag(self.standardize, "standardize")
-        return Method(loss, strengths, intercept, standardize, self._read_schedule(alpha))
+        varied = None if factors is None else factors_of
+        return Method(loss, l1, l2, varied, intercept, standardize, self._read_schedule(alpha))
 
     def _read_penalty_shares(self) -> tuple[float, float]:
         penalty = read_choice(self.penalty, "penalty", ("l2", "l1", "elasticnet", None))

@@ -61,6 +61,13 @@ def test_comes_close_to_the_optimum(loss, options):
     assert (model.solver_, model.t_) == ("sgd", 1 + 1000 * model.n_iter_)
 
 
+def test_steps_grow_where_the_classes_are_well_separated():
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, 1000)
+    X = sp.csr_array(rng.poisson(np.where(y[:, None], *rng.gamma(0.3, 0.3, (2, 100)))) * 1.0)
+    assert excess(make("logistic"), X, y) < 0.01
+
+
 def test_hinge_fits_an_svm_for_each_class():
     X, y = make_data("softmax", n=300)
     model = SGDClassifier(alpha=0.01, max_iter=100, tol=None).fit(X, y)
@@ -255,7 +262,7 @@ def test_a_long_fit_comes_back_to_python_often_enough_for_ctrl_c(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(descent, "WORK_PER_CALL", 1000)
-    monkeypatch.setattr(descent.Descent, "_run_rows", interrupted)
+    monkeypatch.setattr(descent.Descent, "_run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, 1 - y)
     assert sizes[0] < 100

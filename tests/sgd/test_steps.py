@@ -6,9 +6,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn import linear_model
+from sklearn.base import clone
 
 import fastlr
-from fastlr.solvers.sgd import descent
 from tests.reference import Reference, make_data
 
 IN_ORDER = {"shuffle": False, "tol": None, "max_iter": 3}
@@ -81,28 +81,22 @@ def test_adagrad_is_duchis():
 
 
 @pytest.mark.parametrize("positive", [False, True])
-@pytest.mark.parametrize("shift", [0, 50])
-def test_a_stretch_takes_the_steps_of_the_general_loop(shift, positive):
-    X, y = make_data(n=500, density=0.6)
-    X = X.toarray()
-    X[:, 0] += shift
-    weights, offset = np.random.default_rng(0).random((2, 500))
-    X[7] *= 30  # so that some steps are damped
+def test_steps_held_still_end_near_those_set_at_every_row(positive):
+    X, y = make_data(n=2000)
+    model = fastlr.SGDClassifier("log_loss", penalty="elasticnet", alpha=0.01, positive=positive)
+    held = clone(model).partial_fit(X, y, [0, 1])
+    assert_same_model(held, model.set_params(penalty_factor=1).partial_fit(X, y, [0, 1]), 0.01)
 
-    def fit(stretch):
-        def held_still(self, *_):
-            self._rule = self._rule._replace(gain=40.0, power=0.0)
-            return self._run_stretch if stretch else self._run_rows, 200
 
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(descent.Descent, "_next_run", held_still)
-            model = fastlr.SGDClassifier("log_loss", penalty="elasticnet", alpha=0.01)
-            model.set_params(positive=positive)
-            return model.partial_fit(
-                sp.csr_array(X), y, [0, 1], weights, offset, coef_init=np.zeros(8)
-            )
-
-    assert_same_model(fit(True), fit(False), 1e-9)
+@pytest.mark.parametrize("options", [{}, {"average": True}, {"learning_rate": "ftrl"}], ids=str)
+def test_shifting_columns_only_moves_the_intercept(options):
+    X, y = make_data("squared", density=1)
+    model = fastlr.SGDRegressor(**options, **IN_ORDER)
+    offset, near, far = np.sin(np.arange(120)), X.toarray() + 10, X.toarray() + 1e6
+    expected = clone(model).fit(near, y, offset=offset).predict(near)
+    assert_allclose(
+        model.fit(sp.csr_array(far), y, offset=offset).predict(far), expected, atol=0.01
+    )
 
 
 @pytest.mark.parametrize("loss", ["logistic", "softmax", "squared"])

@@ -91,6 +91,33 @@ def test_a_batch_does_not_pay_for_the_width(options):
     assert model.coef_.shape == (1, 2**22)
 
 
+@pytest.mark.parametrize("options", RULES, ids=str)
+def test_empty_columns_change_nothing(options):
+    X, y = make_data(n=240, p=50, density=0.1)
+    wide = sp.csr_array((X.data, X.indices * 20, X.indptr), shape=(240, 1000))
+    cuts = [slice(0, 20), slice(20, 40), slice(40, 220), slice(220, 240)]
+    model = SGDClassifier("log_loss", **options)
+    expected = feed(clone(model), [(X[rows], y[rows]) for rows in cuts]).coef_
+    feed(model, [(wide[rows], y[rows]) for rows in cuts])
+    assert_allclose(model.coef_[:, ::20], expected, atol=1e-10)
+
+
+def test_a_stream_may_pass_between_one_hot_and_other_values():
+    X, y = make_data(n=180)
+    X = X.toarray()
+    X[:60], X[120:] = X[:60] != 0, X[120:] != 0
+    sparse = feed(SGDClassifier("log_loss"), batches(sp.csr_array(X), y, 60))
+    assert_allclose(sparse.coef_, feed(clone(sparse), batches(X, y, 60)).coef_, atol=1e-10)
+
+
+def test_dask_arrays_are_refused():
+    X, y = make_data("squared")
+    blocks = pytest.importorskip("dask.array").from_array(X.toarray(), chunks=(60, -1))
+    for learn in SGDRegressor().fit, SGDRegressor().partial_fit:
+        with pytest.raises(ValueError, match="Dask array"):
+            learn(blocks, y)
+
+
 def test_memory_mapped_parts_are_not_copied(tmp_path):
     X, y = make_data(n=2000, p=300, density=0.9)
     parts = []
@@ -105,8 +132,9 @@ def test_memory_mapped_parts_are_not_copied(tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["NaN", "width", "weights", "diverges", "Ctrl-C"])
-def test_a_failed_batch_leaves_no_trace(fault, monkeypatch):
-    first, (X, y), last = batches(*make_data("squared", p=100, density=0.02), 40)
+@pytest.mark.parametrize("p", [100, 1000])  # a batch works on all columns, or on those it holds
+def test_a_failed_batch_leaves_no_trace(fault, p, monkeypatch):
+    first, (X, y), last = batches(*make_data("squared", p=p, density=2 / p), 40)
     model = SGDRegressor(eta0=0.05, average=True, penalty="l1")
     untroubled = feed(clone(model), [first, last])
     before = pickle.dumps(feed(model, [first]).__getstate__()["_state"])

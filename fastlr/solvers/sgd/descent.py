@@ -1,222 +1,169 @@
 """Epochs of SGD over one batch of rows, which may be all the rows that there are."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from fastlr.jit import Array
-from fastlr.lazy import lazy
-from fastlr.matrix.layouts import (
-    DenseRows,
-    Layout,
-    dense_rows,
-    row_lengths,
-    slice_rows,
-    sparse_rows,
-)
-from fastlr.model.losses import AnyLoss, SquaredLoss
+from fastlr.matrix.layouts import slice_rows
+from fastlr.model.losses import SquaredLoss
 from fastlr.model.problem import Samples
-from fastlr.solvers.sgd.census import MEAN, VARIANCE, Census
-from fastlr.solvers.sgd.rules import Profile, Schedule, choose_rule, level_at
-from fastlr.solvers.sgd.state import (
-    CLOCK,
-    ENERGY,
-    ENTRY_MASS,
+from fastlr.solvers.sgd.census import add_target, take_census
+from fastlr.solvers.sgd.centring import choose_centring
+from fastlr.solvers.sgd.records import (
     L1,
     L2,
-    MASS,
-    N_ROWS,
     PULL,
-    State,
+    STIFFNESS,
+    Average,
+    retune,
 )
-from fastlr.solvers.sgd.steps import WEIGHT, Row, run_rows
-from fastlr.solvers.sgd.stretches import Stretch, pack, run_stretch, unpack
-from fastlr.solvers.sgd.tuning import Tuning, shift_intercept, tune
+from fastlr.solvers.sgd.rules import Method, Profile, choose_rule, level_at
+from fastlr.solvers.sgd.state import Batch, State
+from fastlr.solvers.sgd.steps import WEIGHT, Upkeep, run_rows
+from fastlr.solvers.sgd.tuning import tune, widen_records
 from fastlr.solvers.shuffle import Shuffler
 
-WORK_PER_CALL = 2**23  # entries times scores: a small part of a second, so Ctrl-C is heard
-FAR_FROM_ZERO = 10  # a squared mean over a variance, beyond which a column must be centred
-TOO_FAR_FOR_STRETCHES = 1e10  # they centre after multiplying, which loses this much precision
-STRETCH_ENTRIES = 3  # per feature: the least that repays packing the records
-LEAST_STRETCH = 1000  # rows, to repay the calls
+WORK_PER_CALL = 2**25  # entries times scores: a small part of a second, so Ctrl-C is heard
+CENTRED_PER_CALL = 2**17  # entries, so that their copy stays in the cache
 PROBE_ROWS = 256
 EXPLOSION = 1e6  # a squared error this many times the target's own square has diverged
-
-
-class Method(NamedTuple):
-    """What is minimised, for each unit of weight, and by what steps."""
-
-    loss: AnyLoss
-    strengths: Callable[[Array], tuple[Array | float, Array | float]]  # l1 and l2 of some columns
-    intercept: bool
-    standardize: bool = False
-    schedule: Schedule = Schedule()
 
 
 class Descent:
     """A state, tuned to a batch. Setting it up and each epoch cost O(the batch's entries)."""
 
-    def __init__(self, state: State, census: Census, samples: Samples, method: Method) -> None:
+    def __init__(self, state: State, batch: Batch, samples: Samples, method: Method) -> None:
         _, y, weights, offset = self._samples = samples
-        self._state, self._method = state, method
-        self._quadratic = isinstance(method.loss, SquaredLoss)
-        self._target = y - offset[:, 0] if self._quadratic and len(offset) else y
-        self._survey = census.take(self._target, weights)
+        self._state, self._batch, self._method = state, batch, method
+        totals, schedule = state.totals, method.schedule
+        widen_records(state, batch.X, method)
+        records = self._records = state.take(batch.numbers)
+        census = take_census(batch.X, weights, records, totals, schedule.by_feature)
         self._order = np.flatnonzero(weights > 0).astype(np.uint32)
-        mass = state.records.stats[0, MASS]
-        self._rows = np.column_stack([y, weights * (state.totals[N_ROWS] / mass)])
-        self._tune(length=1 + state.totals[ENTRY_MASS] / mass)
+        self._rows = np.empty((len(y), 2))
+        self._rows[:, 0], self._rows[:, WEIGHT] = y, weights * (totals.n_rows / totals.mass)
 
-    def _tune(self, length: float) -> None:
-        """Choose the rule and the features to centre, for rows of this mean length."""
-        method, schedule, survey = self._method, self._method.schedule, self._survey
-        records, totals = self._state.records, self._state.totals
-        mean, variance = survey.moments[0, MEAN], survey.moments[0, VARIANCE]
-        self._target_square = mean**2 + variance
-        unexplained = variance * method.intercept or self._target_square or 1.0
-        slope = math.sqrt(unexplained) if self._quadratic else 1.0
-        if totals[ENERGY] == 0:  # a warm start has a clock, but no slopes on record
-            totals[ENERGY] = totals[CLOCK] * slope**2 / 8
+        self._quadratic, slope = isinstance(method.loss, SquaredLoss), 1.0
+        if self._quadratic:
+            self._target = y - offset[:, 0] if len(offset) else y
+            add_target(totals, self._target, weights)
+            slope = math.sqrt(
+                totals.target_variance * method.intercept or totals.target_square or 1.0
+            )
+        if totals.energy == 0:  # a warm start has a clock, but no slopes on record
+            totals.energy = totals.clock * slope**2 / 8
 
-        # An off-centre feature and the intercept stall each other, but centring slows every row.
-        matters = survey.farthest > FAR_FROM_ZERO or 2 * survey.n_off_centre > length
-        known = totals[N_ROWS] > 2  # two rows say too little about a spread
-        centre = bool(matters and known and method.intercept and schedule.scale_aware)
-        n_fixed = 1 + survey.n_off_centre * centre
-        room = n_fixed + int(row_lengths(self._samples.X).max()) + 1
-        self._row = Row(np.zeros(room, np.uint32), np.zeros(room), np.zeros(n_fixed))
-        self._row.values[0] = method.intercept
+        length, self._centring = 1 + totals.entry_mass / totals.mass, None
+        if method.intercept and schedule.scale_aware and totals.n_rows > 2:  # or too few to tell
+            self._centring = choose_centring(records, census, length, schedule.by_feature)
+        self._scales = census.scales if schedule.scale_aware else np.sign(census.scales)
+        self._length = census.n_entries / len(self._order) + 1
+        self._least_stretch = int(census.n_features / self._length / 8) + 1  # repays a `retune`
 
-        strengths = method.strengths(records.columns.take(survey.held[1:]))
-        l1, l2 = (np.array(strength, np.float64, ndmin=1) for strength in strengths)
-        uniform = (
-            not method.standardize and len(l1) > 0 and not ((l1 != l1[0]) | (l2 != l2[0])).any()
-        )
-        self._strengths = (l1[0], l2[0]) if uniform else None
-        curvature, ridge = method.loss.max_curvature, l2[0] if uniform else np.inf
-        shape = len(self._order), length, survey.spread, survey.overlap
-        profile = Profile(*shape, slope, curvature, ridge)
+        ridge = np.inf if method.factors or method.standardize else method.l2
+        shape = len(self._order), length, census.spread, census.overlap
+        profile = Profile(*shape, slope, method.loss.max_curvature, ridge)
         schedule = schedule._replace(batch_size=min(schedule.batch_size, len(self._order)))
         self._rule = choose_rule(schedule, profile, self._quadratic)
-        tuning = Tuning(l1, l2, method.standardize, schedule.scale_aware, centre)
-        tune(records, totals, survey.held, survey.moments, self._rule, tuning, self._row)
+        self._scratch = np.empty((3 + schedule.batch_size, method.loss.width()))
+        if records.own.size:
+            tune(records, totals, batch.columns, self._scales, method, self._rule)
 
     def clear_absent_features(self) -> None:
         """Zero what a warm start gave to features that no row holds, and no step will reach."""
-        records, size = self._state.records, len(self._state)
-        records.live[:size][records.stats[:size, MASS] == 0, PULL:] = 0
+        self._state.put(self._batch.numbers, self._records)
+        for records in self._records, self._state.records:
+            records.live[records.mass == 0, PULL:] = 0
 
     def epoch(self, shuffler: Shuffler | None, warmth: tuple[float, float] = (1.0, 1.0)) -> float:
         """Learn from each row, and return their mean loss along the way.
 
         Steps are multiplied by a factor that moves from `warmth[0]` to `warmth[1]`.
         """
-        state = self._state
+        state, records, centring = self._state, self._records, self._centring
         order = shuffler.shuffle(self._order) if shuffler else self._order
         cooling = (warmth[0] - warmth[1]) / len(order)
         loss, first, error_before = 0.0, 0, self._probe()
-        shift_intercept(state.records, state.totals, self._row, 1.0)
+        if centring:
+            centring.shift_intercept(records, state.totals, 1.0)
         while first < len(order):
-            now = warmth[0] - cooling * first
-            run, size = self._next_run(len(order) - first, now, cooling)
-            loss += run(order[first : first + size], now, cooling)
+            size = len(order) - first
+            if not records.own.size:
+                size = self._hold_steps(size, warmth[0] - cooling * first, cooling)
+            for part in self._parts(first, first + size):
+                loss += self._run(order[part], warmth[0] - cooling * part.start, cooling)
             first += size
-        shift_intercept(state.records, state.totals, self._row, -1.0)
+        if centring:
+            centring.shift_intercept(records, state.totals, -1.0)
+        state.put(self._batch.numbers, records)
         state.intercept = self._intercept()
 
-        bounded = self._probe() <= max(error_before, EXPLOSION * self._target_square)
-        if not (bounded and math.isfinite(loss + state.totals[ENERGY] + state.intercept.sum())):
+        bounded = self._probe() <= max(error_before, EXPLOSION * state.totals.target_square)
+        if not (bounded and math.isfinite(loss + state.totals.energy + state.intercept.sum())):
             raise ValueError(
                 "SGD has diverged: its steps are too long for this data. Use learning_rate='auto' "
                 "and eta0=None, which adapt to the features' scales, or lower eta0."
             )
-        return loss / self._rows[:, WEIGHT].sum()
+        return loss / len(order)
 
-    def _next_run(
-        self, left: int, warmth: float, cooling: float
-    ) -> tuple[Callable[..., float], int]:
-        """Return how to take the next rows, and how many."""
-        rule, length = self._rule, self._survey.n_entries / len(self._order) + 1
-        work = rule.batch_size * self._method.loss.width() * (length + 8)
-        most = rule.batch_size * max(int(WORK_PER_CALL / work), 1)
-        least = max(int(STRETCH_ENTRIES * len(self._survey.held) / length), LEAST_STRETCH)
-        if left < least or not self._may_stretch:
-            return self._run_rows, most
-        clock = self._state.totals[CLOCK]
-        if clock < LEAST_STRETCH:  # too soon to foresee the steps
-            return self._run_rows, min(LEAST_STRETCH, most)
-        steady = max(min(4 * clock, warmth / cooling / 2 if cooling else np.inf), least)
+    def _hold_steps(self, left: int, warmth: float, cooling: float) -> int:
+        """Set the steps for a stretch of rows over which they change little; return its size."""
+        records, totals, rule = self._records, self._state.totals, self._rule
+        least = self._least_stretch
+        fading = max(warmth / cooling / 8, 4 * least) if cooling else np.inf
+        steady = max(min(4 * totals.clock, fading), least)
         size = left if left < steady + least else int(steady)
-        return self._run_stretch, min(size, 4 * most)
+        half = size / 2
+        energy = totals.energy + (rule.origin + totals.energy) * half / (totals.clock + 1)
+        level, _ = level_at(rule, totals.clock + half, energy, 1, warmth - cooling * half)
+        live, penalty = records.live.ravel(), totals.penalty(records)
+        retune(live, self._method.loss, self._scales, level, penalty, penalty, totals.clock)
+        return size
 
-    def _run_rows(self, order: Array, warmth: float, cooling: float) -> float:
-        state, loss, rule = self._state, self._method.loss, self._rule
-        tables = state.numbers, state.records, state.totals, self._row
-        scratch = np.empty((3, 1, loss.width()))
-        pending = np.empty((rule.batch_size, loss.width()))
-        steps = self._rows, self._samples.offset, order, rule, warmth, cooling
-        return run_rows(self._samples.X, loss, *steps, *tables, scratch, pending)
+    def _parts(self, start: int, stop: int) -> list[slice]:
+        """Cut a run of rows into whole mini-batches for each call of the kernel."""
+        most = WORK_PER_CALL / self._method.loss.width() / (self._length + 8)
+        if self._centring:
+            most = min(most, CENTRED_PER_CALL / self._length)
+        size = self._rule.batch_size * max(int(most / self._rule.batch_size), 1)
+        return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
-    def _run_stretch(self, order: Array, warmth: float, cooling: float) -> float:
-        records, totals, loss = self._state.records, self._state.totals, self._method.loss
-        held, stretch, half = self._survey.held, self._stretch, len(order) / 2
-        energy = totals[ENERGY] * (1 + half / totals[CLOCK])
-        level, _ = level_at(self._rule, totals[CLOCK] + half, energy, 1, warmth - cooling * half)
-        pack(records, totals, held, level, stretch.table)
-        steps = (
-            self._rows,
-            self._samples.offset,
-            order,
-            self._rule.least_bend,
-            float(self._method.intercept),
+    def _run(self, order: Array, warmth: float, cooling: float) -> float:
+        records, totals, method = self._records, self._state.totals, self._method
+        X, rows, offset = self._batch.X, self._rows, self._samples.offset
+        if self._centring:
+            X = self._centring.rows(X, order, rows)
+            rows, offset = rows.take(order, 0), offset[order] if len(offset) else offset
+            order = np.arange(len(order), dtype=np.uint32)
+        upkeep = None
+        if records.own.size:
+            average = Average(records.sums, totals.average_from)
+            upkeep = Upkeep(self._scales, records.own, average, warmth, cooling)
+        steps = method.loss, float(method.intercept), self._rule, upkeep
+        model = records.live.ravel(), totals.penalty(records), totals.clock, totals.energy
+        loss, totals.clock, totals.energy = run_rows(
+            X, rows, offset, order, *steps, *model, self._scratch
         )
-        tables = records.live, totals, stretch, np.empty((3, 1, loss.width()))
-        total = run_stretch(self._samples.X, loss, *steps, *tables)
-        unpack(records, held, stretch.table)
-        return total
-
-    @lazy
-    def _may_stretch(self) -> bool:
-        return (
-            self._rule.by_energy
-            and self._rule.batch_size == 1
-            and self._strengths is not None
-            and not self._state.records.sums.size
-            and self._survey.farthest < TOO_FAR_FOR_STRETCHES
-            and self._samples.X.n_columns < self._survey.n_entries
-        )
-
-    @lazy
-    def _stretch(self) -> Stretch:
-        assert self._strengths is not None
-        n_columns, means = self._samples.X.n_columns, self._row.shifts[1:]
-        table = np.zeros((n_columns, 1 + self._method.loss.width()))
-        table[:, 0] = 1
-        centred = self._state.records.columns[self._row.numbers[1 : len(means) + 1]]
-        shifts = np.zeros(n_columns if len(means) else 0)
-        shifts[centred] = means
-        if isinstance(self._samples.X, DenseRows):
-            centring: Layout = dense_rows(-shifts[None])
-        else:
-            centring = sparse_rows(np.array([0, len(means)]), centred, -means, n_columns)
-        return Stretch(table.ravel(), *self._strengths, centring, shifts)
+        return loss
 
     def penalty(self) -> float:
         """Return the penalty on the batch's features, for each unit of weight."""
-        live, sizes = self._state.records.live, np.abs(self._state.coefficients(self._survey.held))
-        l1, l2 = (
-            live[: len(self._state), field].take(self._survey.held)[:, None] for field in (L1, L2)
-        )
-        return float(np.sum(sizes * (l1 + l2 * sizes / 2)))
+        totals, own = self._state.totals, self._records.own[:-1]
+        sizes = np.abs(totals.coefficients(self._records)[:-1])
+        l1, l2 = (own[:, L1, None], own[:, L2, None]) if own.size else (totals.l1, totals.l2)
+        return float(np.sum(sizes * (l1 + l2 / 2 * sizes)))
 
     def _intercept(self) -> Array:
         """Let the intercept stand in for the centred features that a sparse average drops."""
-        state, shifts = self._state, self._row.shifts
-        centred = self._row.numbers[: len(shifts)]
-        sparse = state.coefficients(centred)
-        return sparse[0] + shifts @ (state.coefficients(centred, sparse=False) - sparse)
+        records, totals, centring = self._records, self._state.totals, self._centring
+        if not totals.average:
+            return np.asarray(records.live[-1, PULL:] / records.live[-1, STIFFNESS])
+        sparse = totals.coefficients(records)
+        if centring:
+            dropped = totals.coefficients(records, sparse=False) - sparse
+            sparse[-1] += centring.means @ dropped[centring.columns]
+        return np.array(sparse[-1])
 
     def _probe(self) -> float:
         """Return the squared error of a few rows, where steps can make it grow without bound."""

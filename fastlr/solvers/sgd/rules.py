@@ -5,10 +5,11 @@ as if the columns had been centred and scaled. With a number they are the textbo
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 from fastlr.jit import Array, inline
-from fastlr.solvers.sgd.state import BASE, GRADIENTS, SCALE
+from fastlr.model.losses import AnyLoss
 
 SCHEDULES = ("auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl")
 
@@ -36,9 +37,26 @@ class Schedule(NamedTuple):
         return self.name in ("adagrad", "ftrl")
 
     @property
+    def is_plain(self) -> bool:
+        """Whether steps change so slowly that they can be held still over many rows."""
+        return self.name == "auto" and self.scale_aware and self.batch_size == 1
+
+    @property
     def cools(self) -> bool:
         """Whether a fit may fade its last steps out. Those that the caller spells out stand."""
         return self.scale_aware and (self.name == "auto" or self.by_feature)
+
+
+class Method(NamedTuple):
+    """What is minimised, for each unit of weight, and by what steps."""
+
+    loss: AnyLoss
+    l1: float
+    l2: float
+    factors: Callable[[Array], tuple[Array, Array]] | None  # of those two, for some columns
+    intercept: bool
+    standardize: bool = False
+    schedule: Schedule = Schedule()
 
 
 class Profile(NamedTuple):
@@ -54,7 +72,7 @@ class Profile(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The kernel's view: a feature's inverse step is its SCALE times the level, which is
+    """The kernel's view: a feature's inverse step is its scale times the level, which is
 
     `floor + gain * (origin + progress) ** power`, and progress is the number of steps so far.
     """
@@ -66,7 +84,7 @@ class Rule(NamedTuple):
     batch_size: int = 1
     by_energy: bool = False  # progress is the sum of the squared slopes instead
     head_start: float = 0.0  # rows, which add to that sum at its rate so far
-    by_feature: bool = False  # `feature_level` takes the place of SCALE
+    by_feature: bool = False  # the scale is multiplied by AdaGrad's root
     keeps_l2: bool = False  # the L2 penalty so far adds to the inverse step
     by_mean: bool = False  # a mini-batch takes one step along its mean gradient, not its sum
     explicit_l2: bool = False  # L2 is a gradient step, not a proximal one
@@ -107,7 +125,7 @@ def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
 def level_at(
     rule: Rule, clock: float, energy: float, count: int, warmth: float
 ) -> tuple[float, float]:
-    """Return the factors of SCALE and of L2 in the stiffness for a step on `count` rows."""
+    """Return the factors of scale and of L2 in the stiffness for a step on `count` rows."""
     progress = rule.origin + (energy if rule.by_energy else clock / rule.batch_size)
     if rule.by_energy:
         progress *= 1 + rule.head_start / (clock + 1)
@@ -117,8 +135,3 @@ def level_at(
         progress = progress**rule.power if rule.power else 1.0
     level = rule.floor + progress * rule.gain * (count if rule.by_mean else 1) / warmth
     return level, 0.0 if rule.keeps_l2 else -clock - (count if rule.explicit_l2 else 0)
-
-
-@inline
-def feature_level(live: Array, stats: Array, r: Any) -> float:
-    return live[r, SCALE] * (stats[r, BASE] + math.sqrt(stats[r, GRADIENTS]))

@@ -1,130 +1,234 @@
-"""What SGD remembers: a record for each feature that it has met, and a few totals.
+"""A model in training: a record for each feature that it has met, and a few totals."""
 
-A coefficient is not stored. It is read off its record, at the clock's present time t:
-
-    w = shrink(pull, t * l1) / (stiffness + t * l2)
-
-A step subtracts the gradient from `pull`, so the denominator is the inverse of the step size.
-The penalty acts on every coefficient as the clock runs, at no cost. Since L1 meets the sum of all
-gradients and not each noisy one, zeros are exact (McMahan's FTRL-Proximal, Xiao's dual averaging).
-"""
-
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr import memory
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import Array, kernel
 from fastlr.lazy import lazy
-from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, n_entries, sparse_rows
+from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, frozen, n_entries, sparse_rows
 from fastlr.matrix.products import multiply
-from fastlr.model.penalty import shrink
+from fastlr.solvers.sgd.records import (
+    FROZEN,
+    L1,
+    PULL,
+    STIFFNESS,
+    TOTAL,
+    Average,
+    OwnPenalty,
+    Penalty,
+    Records,
+    SharedPenalty,
+    read,
+    settle_some,
+)
 
-# Stored models depend on these layouts. Record 0 is the intercept's.
-# The fields of `live`, with a PULL per score. SCALE and PLACE are set anew for each batch.
-STIFFNESS, L1, L2, SCALE, PLACE, PULL = range(6)
-# The fields of `stats`: weighted moments of the non-zero values about the first one seen (for the
-# intercept, of the target); and AdaGrad's two terms.
-MASS, PIVOT, SUM, SQUARES, GRADIENTS, BASE = range(6)
-# The fields of `sums`, for averaging: the time up to which they are complete, and one per score.
-SETTLED, TOTAL = range(2)
-# The entries of `totals`. The clock counts rows, each by its weight over the mean weight.
-# The energy is the sum of the loss's squared slopes. The barrier is infinite for `positive=True`.
-CLOCK, ENERGY, N_ROWS, N_BATCHES, N_RECORDS, ENTRY_MASS, AVERAGE, AVERAGE_FROM, BARRIER = range(9)
+NARROW = 4  # up to this many columns for each entry, it is quickest to work on all of them
 
 
-class Records(NamedTuple):
-    columns: Array  # the feature of each record
-    live: Array
-    stats: Array
-    sums: Array  # has no fields unless the coefficients are averaged
+@dataclass
+class Totals:
+    average: int  # the row at which averaging starts, or 0
+    positive: bool
+    average_from: float  # the same on the clock
+    clock: float = 0.0  # counts rows, each by its weight over the mean weight
+    energy: float = 0.0  # the sum of the loss's squared slopes
+    n_batches: int = 0
+    n_rows: int = 0
+    mass: float = 0.0  # their weight
+    entry_mass: float = 0.0  # and that of their non-zeros
+    target_mean: float = 0.0
+    target_variance: float = 0.0
+    l1: float = 0.0  # of all features, unless the records have their own
+    l2: float = 0.0
+
+    @property
+    def target_square(self) -> float:
+        return self.target_mean * self.target_mean + self.target_variance
+
+    def penalty(self, records: Records) -> Penalty:
+        barrier = np.inf if self.positive else 0.0
+        if records.own.size:
+            return OwnPenalty(records.own, barrier)
+        return SharedPenalty(self.l1, self.l2, barrier)
+
+    def settle(self, records: Records, chosen: Array) -> None:
+        """Update the sums for averaging, where `chosen`. The last record is the intercept's."""
+        if self.average:
+            average = Average(records.sums, self.average_from)
+            settle_some(records.live.ravel(), chosen, average, self.penalty(records), self.clock)
+
+    def latest(self, records: Records) -> Array:
+        """Return the records' coefficients. The last must be the intercept's."""
+        table = np.empty_like(records.live[:, PULL:], order="C")
+        read(records.live, self.penalty(records), self.clock, table)
+        table[-1] = records.live[-1, PULL:] / records.live[-1, STIFFNESS]
+        return table
+
+    def coefficients(self, records: Records, sparse: bool = True) -> Array:
+        """Return them as reported, which is averaged if that has begun.
+
+        A plain average keeps every feature that L1 ever let in. A `sparse` one drops those that
+        are now at zero.
+        """
+        latest = self.latest(records)
+        if not (self.average and self.clock > self.average_from):
+            return latest
+        records = records._replace(sums=records.sums.copy())
+        self.settle(records, np.ones(len(latest)))
+        means = records.sums[:, TOTAL:] / (self.clock - self.average_from)
+        if sparse and records.own.size:
+            means[(latest == 0) & (records.own[:, L1, None] > 0)] = 0
+        return means
+
+
+class Batch(NamedTuple):
+    """Rows, and the records to work on: one for each column of X, and then the intercept's."""
+
+    X: Layout
+    columns: Array | slice  # of the model
+    numbers: Array | slice
 
 
 @dataclass
 class State:
-    records: Records  # with room to spare
-    totals: Array
-    intercept: Array  # as reported, so averaged if the coefficients are
-    numbers: Array  # the record of each feature, or 0
+    """The intercept counts as one more column, after the others."""
+
+    records: Records  # the first stays blank, and there is room to spare
+    n_records: int
+    numbers: Array  # the record of each column, or 0
+    totals: Totals
+    intercept: Array  # as reported
+    in_order: bool = False  # whether each column j has the record j + 1
 
     @classmethod
     def empty(cls, n_features: int, width: int, average: int, positive: bool) -> "State":
         """Averaging starts at row number `average`, or never if that is 0."""
         memory.require(n_features * width, f"A model of {width:,} x {n_features:,} coefficients")
-        fields = PULL + width, BASE + 1, TOTAL + width if average else 0
-        records = Records(np.zeros(1, np.uint32), *(np.zeros((1, count)) for count in fields))
-        records.live[0, STIFFNESS] = 1
-        totals = np.zeros(BARRIER + 1)
-        totals[[N_RECORDS, AVERAGE, AVERAGE_FROM]] = 1, average, average - 1
-        totals[BARRIER] = np.inf if positive else 0
-        return cls(records, totals, np.zeros(width), np.zeros(n_features, np.uint32))
+        fields = (PULL + width,), (), (0,), (0,), (TOTAL + width if average else 0,)
+        records = Records(*(np.zeros((1, *shape)) for shape in fields))
+        records.live[0, STIFFNESS] = FROZEN
+        totals = Totals(average, positive, average - 1.0)
+        return cls(records, 1, np.zeros(n_features + 1, np.uint32), totals, np.zeros(width))
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "State":
         records = Records(*(np.array(saved[name]) for name in Records._fields))
-        numbers = np.zeros(saved["n_features"], np.uint32)
-        numbers[records.columns[1:]] = np.arange(1, len(records.columns))
-        return cls(records, np.array(saved["totals"]), np.array(saved["intercept"]), numbers)
+        numbers = np.zeros(saved["n_features"] + 1, np.uint32)
+        numbers[saved["columns"]] = np.arange(1, len(records.mass))
+        totals = Totals(**saved["totals"])
+        return cls(records, len(records.mass), numbers, totals, np.array(saved["intercept"]))
 
     def save(self) -> dict[str, Any]:
         """Return arrays and plain values, whose size follows the features met, not the width."""
-        saved = {name: table[: len(self)].copy() for name, table in self.records._asdict().items()}
-        small = {"totals": self.totals.copy(), "intercept": self.intercept.copy()}
-        return {**saved, **small, "n_features": len(self.numbers)}
+        used = (self.records.mass > 0) | self.records.live[:, PULL:].any(axis=1)
+        columns = np.flatnonzero(used[self.numbers])
+        return {
+            **self.take(np.append(0, self.numbers[columns]))._asdict(),
+            "columns": columns,
+            "n_features": self.n_features,
+            "totals": asdict(self.totals),
+            "intercept": self.intercept.copy(),
+        }
 
-    @lazy
-    def slots(self) -> Array:
-        """Space for a census to number a batch's features. It is all zeros in between."""
-        return np.zeros(len(self.numbers), np.uint32)
-
-    def __len__(self) -> int:
-        return int(self.totals[N_RECORDS])
+    @property
+    def n_features(self) -> int:
+        return len(self.numbers) - 1
 
     def was_made_for(self, average: int, positive: bool) -> bool:
-        return bool(self.totals[AVERAGE] == average and bool(self.totals[BARRIER]) == positive)
-
-    def reserve(self, n_entries: int) -> None:
-        """Make room for the features that this many entries can bring."""
-        most, room = len(self.numbers) + 1, len(self.records.columns)
-        if min(len(self) + n_entries, most) <= room:
-            return
-        room = min(max(len(self) + n_entries, 2 * room), most)
-        memory.require(room * sum(t[0].size for t in self.records), "The state of SGD")
-        larger = Records(*(np.zeros((room, *t.shape[1:]), t.dtype) for t in self.records))
-        for new, old in zip(larger, self.records, strict=True):
-            new[: len(self)] = old[: len(self)]
-        self.records = larger
+        return (self.totals.average, self.totals.positive) == (average, positive)
 
     def start_from(self, table: Array, rows: float) -> None:
         """Fill an empty state with a table of coefficients, as if learnt from this many rows."""
         columns = np.flatnonzero(table[:-1].any(axis=1))
-        self.reserve(len(columns))
-        new = slice(1, len(columns) + 1)
-        self.numbers[columns] = np.arange(new.start, new.stop)
-        self.records.columns[new] = columns
-        self.records.live[new, STIFFNESS] = 1
-        self.records.live[new, PULL:] = table[columns]
-        self.records.live[0, PULL:] = self.intercept[:] = table[-1]
-        self.totals[[N_RECORDS, CLOCK]] = new.stop, rows
-        self.totals[AVERAGE_FROM] += rows
+        numbers = self._enrol(np.append(columns, self.n_features))
+        self.records.live[numbers, PULL:] = FROZEN * table[np.append(columns, -1)]
+        self.intercept = table[-1].copy()
+        self.totals.clock = float(rows)
+        self.totals.average_from += rows
 
-    def coefficients(self, numbers: Array, sparse: bool = True) -> Array:
-        """Return a row of coefficients for each of these records.
+    def admit(self, X: Layout) -> Batch:
+        """Open records for X, and drop its empty columns if they are most of it."""
+        if isinstance(X, DenseRows) or X.n_columns <= NARROW * n_entries(X):
+            if not self.in_order:
+                self._rearrange(np.append(0, self.numbers))
+                self.n_records, self.in_order = len(self.numbers) + 1, True
+                self.numbers = np.arange(1, self.n_records, dtype=np.uint32)
+            return Batch(X, slice(None), slice(1, None))
+        indices = X.indices[: X.indptr[-1]]
+        places, columns = np.empty_like(indices), np.empty(len(indices) + 1, np.intp)
+        size = _renumber(indices, self._slots, places, columns)
+        columns, columns[size] = columns[: size + 1], self.n_features
+        return Batch(
+            X._replace(indices=frozen(places), n_columns=size), columns, self._enrol(columns)
+        )
 
-        A plain average keeps every feature that L1 ever let in. A `sparse` one drops those that
-        are now at zero.
-        """
-        out = np.empty((len(numbers), len(self.intercept)))
-        _read(self.records.live, self.records.sums, self.totals, numbers, sparse, out)
-        return out
+    @lazy
+    def _slots(self) -> Array:
+        return np.zeros(self.n_features, np.uint32)
+
+    def _enrol(self, columns: Array) -> Array:
+        """Return the records of some columns, and open those that are missing."""
+        new = columns[self.numbers.take(columns) == 0]
+        size = self.n_records + len(new)
+        if size > len(self.records.mass):
+            kept = np.arange(min(2 * size, len(self.numbers) + 1))
+            kept[self.n_records :] = 0
+            self._rearrange(kept)
+        first, self.n_records = self.n_records, size
+        self.numbers[new] = np.arange(first, size)
+        return np.asarray(self.numbers.take(columns), np.intp)
+
+    def _rearrange(self, numbers: Array) -> None:
+        memory.require(len(numbers) * sum(t[0].size for t in self.records), "The state of SGD")
+        self.records = self.take(numbers)
+
+    def take(self, numbers: Array | slice) -> Records:
+        """Return a view of a slice of the records, or a copy of others."""
+        if isinstance(numbers, slice):
+            return Records(*[table[numbers] for table in self.records])
+        unused = np.empty((len(numbers), 0))  # which NumPy would copy row by row
+        return Records(*[t.take(numbers, axis=0) if t.size else unused for t in self.records])
+
+    def put(self, numbers: Array | slice, records: Records) -> None:
+        for table, rows in zip(self.records, records, strict=True):
+            if isinstance(numbers, slice) or table.ndim == 1:
+                table[numbers] = rows
+            elif rows.size:  # several times faster with each row as one item
+                item = f"V{rows[0].nbytes}"
+                table.view(item)[:, 0][numbers] = rows.view(item)[:, 0]
+
+    @contextmanager
+    def restored_on_error(self, numbers: Array | slice) -> Iterator[None]:
+        """Undo what is done to these records and to the totals, if anything is raised."""
+        before = self.records, replace(self.totals), self.intercept
+        saved = Records(*[table.copy() for table in self.take(numbers)])
+        try:
+            yield
+        except BaseException:
+            self.records, self.totals, self.intercept = before
+            self.put(numbers, saved)
+            raise
+
+    def _table_of(self, columns: Array) -> Array:
+        numbers = np.append(self.numbers.take(columns), self.numbers[-1])
+        table = self.totals.coefficients(self.take(numbers))
+        table[-1] = self.intercept
+        return table
 
     def table(self) -> Array:
         """Return the model as a table: a row per feature, and then the intercept."""
-        table = np.zeros((len(self.numbers) + 1, len(self.intercept)))
-        numbers = np.arange(1, len(self), dtype=np.uint32)
-        table[self.records.columns[1 : len(self)]] = self.coefficients(numbers)
-        table[-1] = self.intercept
+        if self.in_order:
+            table = self.totals.coefficients(self.take(slice(1, None)))
+            table[-1] = self.intercept
+            return table
+        met = np.flatnonzero(self.numbers[:-1] > 0)
+        table = np.zeros((len(self.numbers), len(self.intercept)))
+        table[np.append(met, -1)] = self._table_of(met)
         return table
 
     def scores(self, X: Layout) -> Array:
@@ -133,57 +237,23 @@ class State:
             return multiply(X, self.table())
         # Each entry becomes a column of its own.
         stored = slice(X.indptr[0], X.indptr[-1])
-        numbers = self.numbers[X.indices[stored]]
-        table = np.vstack([self.coefficients(numbers) * (numbers > 0)[:, None], self.intercept])
+        table = self._table_of(X.indices[stored])
         values = X.values[stored] if isinstance(X, CsrRows) else None
-        indices = np.arange(len(numbers), dtype=X.indices.dtype)
-        return multiply(sparse_rows(X.indptr - X.indptr[0], indices, values, len(numbers)), table)
-
-
-@inline
-def step_size(live: Array, r: Any, clock: float) -> float:
-    return 1.0 / (live[r, STIFFNESS] + clock * live[r, L2])
-
-
-@inline
-def net_pull(live: Array, r: Any, c: int, clock: float, barrier: float) -> float:
-    """Return a coefficient over its step size. An infinite `barrier` keeps it non-negative."""
-    threshold = clock * live[r, L1]
-    return shrink(live[r, np.uint64(PULL + c)], threshold, threshold + barrier)
-
-
-@inline
-def coefficient(live: Array, r: Any, c: int, clock: float, barrier: float) -> float:
-    return net_pull(live, r, c, clock, barrier if r else 0.0) * step_size(live, r, clock)
-
-
-@inline
-def unsettled(live: Array, sums: Array, totals: Array, r: Any, c: int, clock: float) -> float:
-    """Return the sum of a coefficient over the rows since it was settled, by the midpoint rule."""
-    elapsed = clock - max(sums[r, SETTLED], totals[AVERAGE_FROM])
-    if elapsed <= 0:
-        return 0.0
-    return elapsed * coefficient(live, r, c, clock - max(elapsed - 1, 0.0) / 2, totals[BARRIER])
-
-
-@inline
-def settle(live: Array, sums: Array, totals: Array, r: Any, clock: float) -> None:
-    """Bring a record's sums up to date. This must precede any change to the record."""
-    for c in range(sums.shape[1] - TOTAL):
-        sums[r, TOTAL + c] += unsettled(live, sums, totals, r, c, clock)
-    sums[r, SETTLED] = clock
+        places = np.arange(n_entries(X), dtype=X.indices.dtype)
+        return multiply(sparse_rows(X.indptr - X.indptr[0], places, values, len(places)), table)
 
 
 @kernel
-def _read(
-    live: Array, sums: Array, totals: Array, numbers: Array, sparse: bool, out: Array
-) -> None:
-    clock = totals[CLOCK]
-    elapsed = clock - totals[AVERAGE_FROM] if sums.shape[1] else 0.0
-    for at in range(len(numbers)):
-        r = np.uint64(numbers[at])
-        for c in range(out.shape[1]):
-            w = coefficient(live, r, c, clock, totals[BARRIER])
-            if elapsed > 0 and not (sparse and w == 0 and live[r, L1] > 0):
-                w = (sums[r, TOTAL + c] + unsettled(live, sums, totals, r, c, clock)) / elapsed
-            out[at, c] = w
+def _renumber(indices: Array, slots: Array, places: Array, columns: Array) -> int:
+    """List the distinct `columns`, and each index's place among them. `slots` stays all zeros."""
+    size = 0
+    for k in range(len(indices)):
+        j = indices[k]
+        new = slots[j] == 0
+        columns[size] = j
+        size += new
+        slots[j] = size if new else slots[j]
+        places[k] = slots[j] - 1
+    for place in range(size):
+        slots[columns[place]] = 0
+    return size

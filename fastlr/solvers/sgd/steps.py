@@ -1,192 +1,177 @@
 """The loop over rows, for every layout, loss, penalty and rule for the step size."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel, prefetch
-from fastlr.matrix.layouts import Layout, entry, prefetch_entry, span
+from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
+from fastlr.matrix.rows import LINE
 from fastlr.model.losses import AnyLoss, evaluate, width
+from fastlr.model.penalty import shrink
 from fastlr.solvers.row_order import coming_row, next_row
-from fastlr.solvers.sgd.rules import Rule, feature_level, level_at
-from fastlr.solvers.sgd.state import (
-    BARRIER,
-    CLOCK,
-    ENERGY,
+from fastlr.solvers.sgd.records import (
+    CACHED,
     GRADIENTS,
-    L2,
-    PLACE,
     PULL,
-    SCALE,
-    STIFFNESS,
-    Records,
-    net_pull,
+    Average,
+    Penalty,
+    restiffen,
     settle,
-    step_size,
+    strengths,
 )
+from fastlr.solvers.sgd.rules import Rule, level_at
 
 TARGET, WEIGHT = range(2)  # the fields of `rows`
 
 
-class Row(NamedTuple):
-    """Space for one row, as record numbers and values.
+class Upkeep(NamedTuple):
+    """What it takes to change the records' steps at every row. The plain rule does without."""
 
-    It starts with the intercept and the centred features, which every row holds.
-    """
-
-    numbers: Array
-    values: Array
-    shifts: Array  # of those first entries; the intercept's is 0
+    scales: Array
+    own: Array
+    average: Average
+    warmth: float  # multiplies the steps
+    cooling: float  # and loses this much with every row
 
 
 @inline
-def _load(X: Layout, i: Any, coming: Any, numbers: Array, live: Array, row: Row) -> np.uint64:
-    """Copy the non-zeros of row i into `row`, centred, and return their number."""
-    size = np.uint64(len(row.shifts))
+def _score(
+    X: Layout, i: Any, coming: Any, live: Array, n: int, penalty: Penalty, clock: float, out: Array
+) -> float:
+    """Add row i's scores to `out`. Return its reach: how far a unit of slope would move them."""
+    score = reach = 0.0
     start, stop = span(X, i)
     gap = span(X, coming)[0] - start  # may wrap round, and wraps back when added
-    if size == 1:
+    if is_dense(X):  # apart, so that the loop below vectorises
+        for k in range(start, min(stop, np.uint64(512)), LINE):
+            prefetch_entry(X, coming, k)
+    elif len(live) > CACHED:
         for k in range(start, stop):
-            prefetch_entry(X, coming, k + gap)
-            j, x = entry(X, i, k)
-            r = numbers[j]
-            row.numbers[size], row.values[size] = r, x
-            prefetch(live, np.int64(r) * live.shape[1] + SCALE)
-            size += np.uint64(x != 0)
-        return size
-    for fixed in range(np.uint64(1), size):
-        row.values[fixed] = -row.shifts[fixed]
+            prefetch(live, np.int64(entry(X, i, k)[0]) * (n + 1))
     for k in range(start, stop):
-        prefetch_entry(X, coming, k + gap)
+        if not is_dense(X):
+            prefetch_entry(X, coming, k + gap)
         j, x = entry(X, i, k)
-        r = numbers[j]
-        place = np.uint64(np.int64(live[r, PLACE])) if x != 0 else np.uint64(0)
-        at = place if place else size
-        row.numbers[at], row.values[at] = r, x - row.shifts[place]
-        size += np.uint64((x != 0) & (place == 0))
-    return size
-
-
-@inline
-def restiffen(live: Array, r: Any, c: int, clock: float, barrier: float, new: float) -> float:
-    """Return a coefficient, and set the pull that keeps it once the stiffness becomes `new`."""
-    w = net_pull(live, r, c, clock, barrier) * step_size(live, r, clock)
-    live[r, np.uint64(PULL + c)] += (new - live[r, STIFFNESS]) * w
-    return w
-
-
-@inline
-def _visit(
-    live: Array, r: Any, x: float, n: int, clock: float, barrier: float, new: float, scores: Array
-) -> float:
-    """Give a record a new stiffness that leaves its coefficients as they are, and score x.
-
-    A single score is returned, so that its sum stays in a register. Several are added to `scores`.
-    """
-    w = 0.0
-    for c in range(n):
-        w = restiffen(live, r, c, clock, barrier, new)
-        if n > 1:
-            scores[0, c] += x * w
-    live[r, STIFFNESS] = new
-    return x * w if n == 1 else 0.0
-
-
-@inline
-def _reach(live: Array, row: Row, size: Any, clock: float) -> float:
-    """Return how far a step moves the row's own score, for each unit of slope."""
-    reach = 0.0
-    for k in range(size):
-        reach += row.values[k] ** 2 * step_size(live, row.numbers[k], clock)
+        at, (l1, l2, barrier) = j * np.uint64(n + 1), strengths(penalty, j)
+        move = x / (live[at] + clock * l2)
+        reach += move * x
+        for c in range(n):
+            term = move * shrink(live[at + np.uint64(PULL + c)], clock * l1, clock * l1 + barrier)
+            if n == 1:  # apart, so that the sum stays in a register
+                score += term
+            else:
+                out[0, c] += term
+    out[0, 0] += score
     return reach
 
 
 @inline
-def bend_of(loss: AnyLoss, least_bend: float, slopes: Array, curvatures: Array) -> float:
-    """Return the loss's curvature, with a floor for where a straight stretch hides it."""
-    bend = 0.0
-    for c in range(width(loss)):
-        bend = max(bend, curvatures[0, c], least_bend * abs(slopes[0, c]))
-    return bend
+def _step(X: Layout, i: Any, live: Array, n: int, slopes: Array, member: int) -> None:
+    slope = slopes[member, 0]
+    start, stop = span(X, i)
+    for k in range(start, stop):
+        j, x = entry(X, i, k)
+        for c in range(n):
+            at = j * np.uint64(n + 1) + np.uint64(PULL + c)
+            live[at] -= x * (slope if n == 1 else slopes[member, c])
+
+
+@inline
+def _keep_up(
+    X: Layout,
+    i: Any,
+    intercept: float,
+    live: Array,
+    n: int,
+    penalty: Penalty,
+    rule: Rule,
+    upkeep: Upkeep,
+    levels: tuple[float, float],
+    squares: float,
+    clock: float,
+) -> float:
+    """Settle the records of row i and set their steps. Return the row's new reach."""
+    (start, stop), (level, ridge), reach = span(X, i), levels, 0.0
+    for k in range(start, stop + np.uint64(1)):
+        j, x, held_by = np.uint64(X.n_columns), intercept, (0.0, 0.0, 0.0)
+        if k < stop:
+            j, x = entry(X, i, k)
+            held_by = strengths(penalty, j)
+        if x == 0:
+            continue
+        if upkeep.average.sums.shape[1]:
+            settle(live, j, n, upkeep.average, held_by, clock)
+        scale = upkeep.scales[j]
+        if rule.by_feature:
+            upkeep.own[j, GRADIENTS] += squares * x * x
+            scale *= rule.smoothing * scale + math.sqrt(upkeep.own[j, GRADIENTS])
+        stiffness = scale * level + ridge * held_by[1]
+        restiffen(live, j, n, stiffness, held_by, held_by, clock)
+        if rule.damped:
+            reach += x * x / (stiffness + clock * held_by[1])
+    return reach
 
 
 @kernel
 def run_rows(
     X: Layout,
-    loss: AnyLoss,
     rows: Array,
     offset: Array,
     order: Array,
+    loss: AnyLoss,
+    intercept: float,
     rule: Rule,
-    warmth: float,
-    cooling: float,
-    numbers: Array,
-    records: Records,
-    totals: Array,
-    row: Row,
+    upkeep: Upkeep | None,
+    live: Array,
+    penalty: Penalty,
+    clock: float,
+    energy: float,
     scratch: Array,
-    pending: Array,
-) -> float:
-    """Learn from the rows in `order`, and return their loss, each as it was before its step.
+) -> tuple[float, float, float]:
+    """Learn from the rows in `order`. Return their loss before each step, the clock and the energy.
 
-    Steps are multiplied by `warmth`, which loses `cooling` with every row.
+    `live` is flat, and `scratch` has three rows more than a mini-batch.
     """
-    live, stats, sums = records.live, records.stats, records.sums
-    scores, slopes, curvatures = scratch[0], scratch[1], scratch[2]
-    n, barrier, clock, energy = width(loss), totals[BARRIER], totals[CLOCK], totals[ENERGY]
-    total, size, first, zero = 0.0, np.uint64(0), 0, np.uint32(0)
+    scores, slopes, curvatures, pending = scratch[:1], scratch[1:2], scratch[2:3], scratch[3:]
+    n, total, first = width(loss), 0.0, 0
+    last = np.uint64(X.n_columns * (n + 1))  # the intercept's record
     while first < len(order):
-        count = min(rule.batch_size, len(order) - first)
-        level, ridge = level_at(rule, clock, energy, count, warmth - cooling * first)
-        elapsed = 0.0
+        count, elapsed = 1, 0.0
+        if upkeep is not None:
+            count = min(rule.batch_size, len(order) - first)
+            levels = level_at(rule, clock, energy, count, upkeep.warmth - upkeep.cooling * first)
         for member in range(count):
-            i = next_row(X, order, first + member, rows)
-            size = _load(X, i, coming_row(order, first + member), numbers, live, row)
-            if sums.shape[1]:
-                for k in range(size):
-                    settle(live, sums, totals, row.numbers[k], clock)
+            i, coming = next_row(X, order, first + member, rows), coming_row(order, first + member)
+            reach = intercept / live[last]
             for c in range(n):
-                scores[0, c] = offset[i, c] if len(offset) else 0.0
-            new = live[0, STIFFNESS] if rule.by_feature else live[0, SCALE] * level
-            reach = row.values[0] * step_size(live, zero, clock)
-            score = _visit(live, zero, row.values[0], n, clock, 0.0, new, scores)
-            for k in range(np.uint64(1), size):
-                r, x = row.numbers[k], row.values[k]
-                new = live[r, SCALE] * level + ridge * live[r, L2]
-                new = live[r, STIFFNESS] if rule.by_feature else new
-                reach += x * x * step_size(live, r, clock)
-                score += _visit(live, r, x, n, clock, barrier, new, scores)
-            scores[0, 0] += score
+                scores[0, c] = live[last + np.uint64(PULL + c)] * reach
+                scores[0, c] += offset[i, c] if len(offset) else 0.0
+            reach += _score(X, i, coming, live, n, penalty, clock, scores)
             total += evaluate(loss, rows[i, TARGET], rows[i, WEIGHT], scores, slopes, curvatures, 0)
             elapsed += rows[i, WEIGHT]
-            # No step goes beyond the minimum of its own row's loss, however heavy the row.
-            bend, share = bend_of(loss, rule.least_bend, slopes, curvatures), 1.0
-            if rule.damped and bend * reach > 1:  # a bound, from the steps before they shrank
-                share /= max(1.0, bend * _reach(live, row, size, clock))
+            squares = bend = 0.0  # the curvature, with a floor for where a straight part hides it
             for c in range(n):
-                pending[member, c] = share * slopes[0, c]
-        for member in range(count):
-            squares = 0.0
-            for c in range(n):
-                squares += pending[member, c] ** 2
-            if squares == 0:
-                continue
-            energy += squares
-            if count > 1:
-                i = np.uint64(order[first + member])
-                size = _load(X, i, i, numbers, live, row)
-            if rule.by_feature:
-                for k in range(size):
-                    r, x = row.numbers[k], row.values[k]
-                    stats[r, GRADIENTS] += squares * x * x
-                    new = feature_level(live, stats, r) * level + ridge * live[r, L2]
-                    _visit(live, r, 0.0, n, clock, barrier if r else 0.0, new, scores)
-            slope = pending[member, 0]
-            for k in range(size):
-                r, x = row.numbers[k], row.values[k]
+                squares += slopes[0, c] ** 2
+                bend = max(bend, curvatures[0, c], rule.least_bend * abs(slopes[0, c]))
+                pending[member, c] = slopes[0, c]
+            if upkeep is not None:
+                reach = _keep_up(
+                    X, i, intercept, live, n, penalty, rule, upkeep, levels, squares, clock
+                )
+            if bend * reach > 1:  # no step goes beyond the minimum of its own row's loss
                 for c in range(n):
-                    live[r, np.uint64(PULL + c)] -= x * (slope if n == 1 else pending[member, c])
+                    pending[member, c] /= bend * reach
+                squares /= (bend * reach) ** 2
+            energy += squares
+        for member in range(count):
+            moves = False
+            for c in range(n):
+                moves |= pending[member, c] != 0
+                live[last + np.uint64(PULL + c)] -= intercept * pending[member, c]
+            if moves:
+                _step(X, np.uint64(order[first + member]), live, n, pending, member)
         clock += elapsed
         first += count
-    totals[CLOCK], totals[ENERGY] = clock, energy
-    return total
+    return total, clock, energy

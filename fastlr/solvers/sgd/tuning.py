@@ -1,103 +1,65 @@
-"""Sets the step size, the centre and the penalty of each feature in a batch, from its moments."""
+"""Fits the records to a method that asks more than one penalty for all and the plain rule."""
 
-import math
-from typing import NamedTuple
+import numpy as np
 
-from fastlr.jit import Array, inline, kernel
-from fastlr.solvers.sgd.census import MEAN, SHARE, VARIANCE
-from fastlr.solvers.sgd.rules import Rule, feature_level, level_at
-from fastlr.solvers.sgd.state import (
-    BARRIER,
-    BASE,
-    CLOCK,
-    ENERGY,
-    GRADIENTS,
-    L1,
-    L2,
-    PLACE,
-    PULL,
-    SCALE,
-    STIFFNESS,
-    TOTAL,
-    Records,
-    coefficient,
-    settle,
-)
-from fastlr.solvers.sgd.steps import Row
-
-NEGLIGIBLE = 1e-250  # a mean square that is close to underflow
+from fastlr import memory
+from fastlr.jit import Array
+from fastlr.matrix.layouts import Layout, OnesRows
+from fastlr.solvers.sgd.census import mean_and_variance
+from fastlr.solvers.sgd.records import GRADIENTS, L1, L2, PIVOT, Records, retune
+from fastlr.solvers.sgd.rules import Method, Rule, level_at
+from fastlr.solvers.sgd.state import State, Totals
 
 
-class Tuning(NamedTuple):
-    l1: Array  # for each feature of the batch, or one for all
-    l2: Array
-    standardize: bool
-    scale_aware: bool
-    centre: bool
+def widen_records(state: State, X: Layout, method: Method) -> None:
+    """Give all records the fields that this batch is the first to need."""
+    records, totals = state.records, state.totals
+    if not totals.n_batches:
+        totals.l1, totals.l2 = method.l1, method.l2
+    if not (records.moments.size or isinstance(X, OnesRows)):
+        state.records = records = records._replace(moments=_three_fields(records))
+        records.moments[records.mass > 0, PIVOT] = 1
+    shared = (totals.l1, totals.l2) == (method.l1, method.l2) and not method.factors
+    plain = shared and method.schedule.is_plain and not (method.standardize or totals.average)
+    if not (records.own.size or plain):
+        state.records = records._replace(own=_three_fields(records))
+        state.records.own[:, :GRADIENTS] = totals.l1, totals.l2
 
 
-@inline
-def _scale(rule: Rule, share: float, mean: float, variance: float) -> float:
-    """Return what a feature's inverse step is proportional to."""
-    square = (variance + mean * mean) / share  # of its non-zero values
-    square = square if square > NEGLIGIBLE else 1.0
-    return math.sqrt(square) if rule.by_feature else square * math.sqrt(share)
+def _three_fields(records: Records) -> Array:
+    memory.require(3 * len(records.mass), "The state of SGD")
+    return np.zeros((len(records.mass), 3))
 
 
-@kernel
 def tune(
     records: Records,
-    totals: Array,
-    held: Array,
-    moments: Array,
+    totals: Totals,
+    columns: Array | slice,
+    scales: Array,
+    method: Method,
     rule: Rule,
-    tuning: Tuning,
-    row: Row,
 ) -> None:
-    """Give records new constants but the same coefficients. List the centred ones in `row`."""
-    live, stats, sums, clock = records.live, records.stats, records.sums, totals[CLOCK]
-    level, ridge = level_at(rule, clock, totals[ENERGY], rule.batch_size, 1.0)
-    n_centred = 0
-    for at in range(len(held)):
-        r, share, mean, variance = held[at], 1.0, 0.0, 1.0
-        l1 = l2 = 0.0
-        if r:
-            share, mean, variance = moments[at, SHARE], moments[at, MEAN], moments[at, VARIANCE]
-            l1, l2 = tuning.l1[min(at, len(tuning.l1)) - 1], tuning.l2[min(at, len(tuning.l2)) - 1]
-        if tuning.standardize and (variance or not row.values[0]):  # a constant stays penalised
-            l1, l2 = l1 * math.sqrt(variance), l2 * variance
-        live[r, PLACE] = 0.0
-        if tuning.centre and mean * mean > variance and n_centred + 1 < len(row.shifts):
-            n_centred += 1
-            live[r, PLACE], row.numbers[n_centred], row.shifts[n_centred] = n_centred, r, mean
-            share, mean = 1.0, 0.0
-        scale = live[r, SCALE] = _scale(rule, share, mean, variance) if tuning.scale_aware else 1.0
-        if rule.by_feature:
-            stats[r, BASE] = rule.smoothing * scale
-            if tuning.scale_aware and stats[r, GRADIENTS] == 0:  # as after a warm start
-                stats[r, GRADIENTS] = totals[ENERGY] * share * scale * scale
-        new = level * (feature_level(live, stats, r) if rule.by_feature else scale) + ridge * l2
-        if sums.shape[1]:
-            settle(live, sums, totals, r, clock)
-        for c in range(live.shape[1] - PULL):
-            w = coefficient(live, r, c, clock, totals[BARRIER])
-            if w:
-                live[r, PULL + c] = w * (new + clock * l2) + math.copysign(clock * l1, w)
-            elif live[r, L1] > l1:
-                live[r, PULL + c] *= l1 / live[r, L1]
-        live[r, STIFFNESS], live[r, L1], live[r, L2] = new, l1, l2
+    """Give the batch's features their own penalties and first steps, at the same coefficients."""
+    held, own = np.flatnonzero(scales[:-1] > 0), records.own
+    l1, l2 = np.array(method.l1), np.array(method.l2)
+    if method.factors and len(held):
+        factors = method.factors(held if isinstance(columns, slice) else columns[held])
+        l1, l2 = l1 * factors[0], l2 * factors[1]
+    if method.standardize:
+        variance = mean_and_variance(records, held)[1]
+        variance[variance == 0] = method.intercept  # a constant stays penalised
+        l1, l2 = l1 * np.sqrt(variance), l2 * variance
+    totals.settle(records, scales)
+    old = totals.penalty(records._replace(own=own.copy()))
+    own[:, L1][held], own[:, L2][held], own[-1, :GRADIENTS] = l1, l2, 0
 
-
-@kernel
-def shift_intercept(records: Records, totals: Array, row: Row, sign: float) -> None:
-    """Change the intercept to that of the centred features, or with a `sign` of -1, back."""
-    live, sums, clock = records.live, records.sums, totals[CLOCK]
-    for place in range(len(row.shifts)):
-        r, shift = row.numbers[place], sign * row.shifts[place]
-        if sums.shape[1]:
-            settle(live, sums, totals, r, clock)
-        for c in range(live.shape[1] - PULL):
-            w = coefficient(live, r, c, clock, totals[BARRIER])
-            live[0, PULL + c] += shift * w * live[0, STIFFNESS]
-            if sums.shape[1]:
-                sums[0, TOTAL + c] += shift * sums[r, TOTAL + c]
+    if rule.by_feature:
+        gradients = own[:, GRADIENTS]
+        if method.schedule.scale_aware:  # a new feature starts with its share of the slopes so far
+            new = np.flatnonzero(gradients == 0)
+            gradients[new] = totals.energy / totals.mass * records.mass[new] * scales[new] ** 2
+        scales = scales * (rule.smoothing * scales + np.sqrt(gradients))
+    level, ridge = level_at(rule, totals.clock, totals.energy, rule.batch_size, 1.0)
+    stiffness = level * scales + ridge * own[:, L2] * (scales > 0)
+    new_penalty = totals.penalty(records)
+    retune(records.live.ravel(), method.loss, stiffness, 1.0, old, new_penalty, totals.clock)
