@@ -86,7 +86,7 @@ class SGDParameters:
                 f"penalty_factor has shape {factors.shape}, but X has {n_features} features."
             )
 
-        def factors_of(columns: Array) -> tuple[Array, Array]:
+        def factors_of(columns: Array) -> tuple[Any, Any]:
             # Only the factors in use are checked, so that a batch does not pay for the width.
             assert factors is not None
             used = factors[columns] if factors.ndim else factors

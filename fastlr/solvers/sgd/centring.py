@@ -3,7 +3,7 @@
 It is done on copies of a few rows at a time, so the loop over rows knows nothing of it.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,9 +82,10 @@ def _copy(
     """Each row starts with all the centred features."""
     size = 0
     for position in range(len(order)):
-        i, before = next_row(X, order, position, rows), size - 1
-        for place in range(len(centring.means)):
-            indices[size], values[size] = centring.columns[place], -centring.means[place]
+        i: Any = next_row(X, order, position, rows)
+        before = size - 1
+        for at in range(len(centring.means)):
+            indices[size], values[size] = centring.columns[at], -centring.means[at]
             size += 1
         start, stop = span(X, i)
         for k in range(start, stop):
