@@ -16,6 +16,7 @@ from fastlr.solvers.sgd.records import (
     PULL,
     STIFFNESS,
     Average,
+    Records,
     retune,
 )
 from fastlr.solvers.sgd.rules import Method, Profile, choose_rule, level_at
@@ -159,11 +160,10 @@ class Descent:
         records, totals, centring = self._records, self._state.totals, self._centring
         if not totals.average:
             return np.asarray(records.live[-1, PULL:] / records.live[-1, STIFFNESS])
-        sparse = totals.coefficients(records)
-        if centring:
-            dropped = totals.coefficients(records, sparse=False) - sparse
-            sparse[-1] += centring.means @ dropped[centring.columns]
-        return np.array(sparse[-1])
+        columns, means = centring[:2] if centring else (np.empty(0, np.intp), np.empty(0))
+        few = Records(*[table[np.append(columns, -1)] for table in records])
+        sparse, plain = (totals.coefficients(few, sparse) for sparse in (True, False))
+        return np.asarray(sparse[-1] + means @ (plain - sparse)[:-1])
 
     def _probe(self) -> float:
         """Return the squared error of a few rows, where steps can make it grow without bound."""

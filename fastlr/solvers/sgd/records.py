@@ -76,21 +76,6 @@ def coefficient(pull: float, stiffness: float, held_by: Strengths, clock: float)
 
 
 @inline
-def restiffen(
-    live: Array, j: Any, n: int, stiffness: float, old: Strengths, new: Strengths, clock: float
-) -> None:
-    """Give a record of the flat `live` a new stiffness and penalty, but the same coefficients."""
-    at, (l1, l2, barrier) = np.uint64(j) * np.uint64(n + 1), new
-    for c in range(n):
-        pull = live[at + np.uint64(PULL + c)]
-        w = coefficient(pull, live[at], old, clock)
-        moving = w * (stiffness + clock * l2) + math.copysign(clock * l1, w)
-        resting = pull - shrink(pull, clock * l1, clock * l1 + barrier)
-        live[at + np.uint64(PULL + c)] = moving if w else resting
-    live[at] = stiffness
-
-
-@inline
 def settle(live: Array, j: Any, n: int, average: Average, held_by: Strengths, clock: float) -> None:
     """Bring a record's sums up to date by the midpoint rule. This must precede any change to it."""
     sums, at = average.sums, np.int64(j) * (n + 1)
@@ -113,12 +98,25 @@ def retune(
     new: Penalty,
     clock: float,
 ) -> None:
-    """Set the stiffnesses to `level * scales`, where not 0. The last record is the intercept's."""
+    """Set each stiffness to `level * scale`, unless that is 0, and keep the coefficients.
+
+    `live` is flat, and its last record is the intercept's. Without branches, the loop vectorises.
+    """
     n, free = width(loss), (0.0, 0.0, 0.0)
     for j in range(len(scales)):
-        feature, present = j < len(scales) - 1, live[np.uint64(j * (n + 1))]
-        before, after = (strengths(old, j), strengths(new, j)) if feature else (free, free)
-        restiffen(live, j, n, level * scales[j] if scales[j] else present, before, after, clock)
+        at, feature = np.uint64(j * (n + 1)), j < len(scales) - 1
+        before, (l1, l2, barrier) = (
+            (strengths(old, j), strengths(new, j)) if feature else (free, free)
+        )
+        present = live[at]
+        stiffness = level * scales[j] if scales[j] else present
+        for c in range(n):
+            pull = live[at + np.uint64(PULL + c)]
+            w = coefficient(pull, present, before, clock)
+            moving = w * (stiffness + clock * l2) + math.copysign(clock * l1, w)
+            resting = pull - shrink(pull, clock * l1, clock * l1 + barrier)
+            live[at + np.uint64(PULL + c)] = moving if w else resting
+        live[at] = stiffness
 
 
 @kernel

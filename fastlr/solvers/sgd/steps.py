@@ -17,7 +17,7 @@ from fastlr.solvers.sgd.records import (
     PULL,
     Average,
     Penalty,
-    restiffen,
+    coefficient,
     settle,
     strengths,
 )
@@ -108,7 +108,11 @@ def _keep_up(
             upkeep.own[j, GRADIENTS] += squares * x * x
             scale *= rule.smoothing * scale + math.sqrt(upkeep.own[j, GRADIENTS])
         stiffness = scale * level + ridge * held_by[1]
-        restiffen(live, j, n, stiffness, held_by, held_by, clock)
+        at = j * np.uint64(n + 1)
+        for c in range(n):  # the pull makes up for the new stiffness
+            pull = at + np.uint64(PULL + c)
+            live[pull] += (stiffness - live[at]) * coefficient(live[pull], live[at], held_by, clock)
+        live[at] = stiffness
         if rule.damped:
             reach += x * x / (stiffness + clock * held_by[1])
     return reach
