@@ -44,7 +44,11 @@ class Pool:
         if self._executor is None or len(shares) < 2:
             return [function(share) for share in shares]
         others = [self._executor.submit(function, share) for share in shares[1:]]
-        return [function(shares[0]), *(other.result() for other in others)]
+        results = [function(shares[0])]
+        # On a busy machine a thread may not have started yet; then its share is done here.
+        for share, other in zip(shares[1:], others, strict=True):
+            results.append(function(share) if other.cancel() else other.result())
+        return results
 
 
 @contextmanager

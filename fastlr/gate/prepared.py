@@ -68,8 +68,8 @@ class Prepared:
 
     @property
     def local_entries(self) -> int:
-        """The entries that a pass reads in this process."""
-        return n_entries(self.layout)
+        """The work of a pass in this process, in sparse entries. Dense ones go quicker."""
+        return n_entries(self.layout) // (3 if isinstance(self.layout, DenseRows) else 1)
 
     def blocks(self, y: Any, sample_weight: Any, offset: Any) -> Shards:
         """Return `Samples` for each block of rows, with these vectors as yet unchecked."""

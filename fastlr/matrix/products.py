@@ -74,7 +74,11 @@ def gram(X: Layout, weights: Array) -> Array:
     if _sparse_gram_cost(X) < _dense_gram_cost(X):
         half = np.zeros((size, size, weights.shape[1]))
         _half_gram(X, weights, half.reshape(size * size, -1))
-        return half + half.transpose(1, 0, 2)
+        for start in range(0, size, 128):  # add the transpose in place, a strip at a time
+            strip = slice(start, start + 128)
+            total = half[start:, strip] + half[strip, start:].transpose(1, 0, 2)
+            half[start:, strip], half[strip, start:] = total, total.transpose(1, 0, 2)
+        return half
     out = np.zeros((weights.shape[1], size, size))
     roots = np.sqrt(weights.T, order="C")
     for rows in _row_blocks(X):

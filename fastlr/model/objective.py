@@ -16,6 +16,8 @@ from fastlr.model import curvature
 from fastlr.model.losses import Loss, evaluate_rows
 from fastlr.model.problem import Problem, Samples
 
+FEW_COLUMNS = 256  # whose whole Hessian costs little more than copying some of them
+
 
 class Scored(NamedTuple):
     """One shard at one point."""
@@ -182,12 +184,11 @@ def _intercept_product(rows: Scored, step: Array) -> Array:
 
 def _hessian(rows: Scored, columns: Array | None) -> Array:
     X, width = rows.samples.X, rows.curvatures.shape[1]
-    if columns is not None and 3 * len(columns) < 2 * X.n_columns:
+    if columns is not None and X.n_columns > max(1.5 * len(columns), FEW_COLUMNS / width):
         return curvature.hessian(select_columns(X, columns), rows.curvatures)
     hessian = curvature.hessian(X, rows.curvatures)
     if columns is None:
         return hessian
-    # Copying most of the columns would cost more than the Hessian of the others does.
     kept = (np.append(columns, X.n_columns)[:, None] * width + np.arange(width)).ravel()
     return hessian.take(kept, axis=0).take(kept, axis=1)
 

@@ -15,7 +15,7 @@ from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.cd.outer import cd
 from fastlr.solvers.dual_cd import dual_cd
-from fastlr.solvers.iterate import Iterate, Settings, Solver
+from fastlr.solvers.iterate import FRUGAL_SIDE, Iterate, Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.row_space import row_space
@@ -31,15 +31,15 @@ EASY = 400  # a trace of the Hessian, in units of l2, that leaves few products t
 
 
 def auto(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return _relay(_plan(start.problem, first_order=True), start, settings)
+    return _relay(_plan(start.problem, first_order=True, frugal=False), start, settings)
 
 
 def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
     """The methods that are surest to reach the optimum and to prove it."""
-    return _relay(_plan(start.problem, first_order=False), start, settings)
+    return _relay(_plan(start.problem, False, settings.frugal), start, settings)
 
 
-def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
+def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:
     """Yield the methods to try in turn, each taking over where the last one gave up."""
     (size, width), n_rows = problem.shape, problem.n_rows
     tiny = problem.local and width == 1 and (problem.n_entries + 50 * size) * size < TRIFLE / 4
@@ -54,6 +54,8 @@ def _plan(problem: Problem, first_order: bool) -> Iterator[tuple[str, Solver]]:
     one_pass += 0 if problem.local else ROUND_COST
     direct = _newton_cost(problem, size, problem.gram_cost / (1 if dense or width == 1 else 3))
     in_row_space = _row_space_cost(problem)
+    if frugal and size * width > FRUGAL_SIDE:
+        direct = in_row_space = inf
     # Dense products are several times quicker than epochs, and a strong penalty needs few.
     by_products = dense or not (problem.strongly_convex and problem.local) or _is_easy(problem)
     passes = FEW_PASSES if by_products and problem.strongly_convex and problem.local else PASSES

@@ -8,11 +8,14 @@ from typing import NamedTuple, TypeAlias
 
 from fastlr.model.objective import Point
 
+FRUGAL_SIDE = 256  # of the largest square matrix that counts as no memory at all
+
 
 class Settings(NamedTuple):
     tol: float = 1e-6
     seed: int = 0
     selection: str = "random"  # the order of coordinate descent's sweeps
+    frugal: bool = False  # hold nothing as large as X
 
 
 class Iterate(NamedTuple):

@@ -46,7 +46,8 @@ class _FactoredModel:
 
 def _worth_polishing(problem: Problem) -> bool:
     """Unpenalised coefficients are read digit by digit; the others only get what is nearly free."""
-    return problem.has_free_features or problem.quadratic or problem.gram_cost < CHEAP_GRAM
+    cheap = problem.local is not None and (problem.quadratic or problem.gram_cost < CHEAP_GRAM)
+    return cheap or problem.has_free_features
 
 
 def factor_hessian(point: Point) -> Factor:

@@ -79,7 +79,9 @@ def run(
         and np.count_nonzero(problem.outcome_weights) < 2
     ):
         return Outcome(Point(problem, problem.null_model()), "one_class", np.inf, [], name)
-    test = StopTest(settings, None if method.certifies else second_order)
+    test = StopTest(
+        settings._replace(frugal=method.walks_rows), None if method.certifies else second_order
+    )
     iterates = method.solver(start, settings)
     outcome = drive(
         iterates, start, test, method.max_iter if max_iter is None else max_iter, observe

@@ -1,6 +1,5 @@
 """The model's Hessian as the columns of X and the rows' curvatures: for large working sets."""
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,10 @@ from fastlr.matrix.layouts import Layout, entry, prefetch_span, span
 from fastlr.matrix.rows import prefetch_row, walk
 from fastlr.model.curvature import TINY, row_diagonals
 from fastlr.model.objective import Point
-from fastlr.solvers.cd.model import Coordinates, Model, first_zero, update
+from fastlr.solvers.cd.model import Coordinates, Model, targets_on_face, update
 from fastlr.solvers.linear import conjugate_gradient
 from fastlr.threads import thread_count
 
-MAX_PRODUCTS = 200
 COLUMN_OVERHEAD = 20  # entries that could be read in the time it takes to start on a column
 
 
@@ -100,15 +98,8 @@ class ColumnModel(Model):
             along = np.bincount(classes, scaled_means * residual, width) / denominators
             return inverses * residual - scaled_means * along[classes]
 
-        step, gain = np.zeros(len(face)), 0.0
         steps = conjugate_gradient(product, precondition, -slopes)
-        for step, gained, reduction in islice(steps, MAX_PRODUCTS):
-            gain += gained
-            overshoot = np.minimum((x + step) * signs, 0)
-            if reduction <= accuracy**2 or curvatures @ overshoot**2 > gain / 3:
-                break
-
-        for target in np.where((x + step) * signs < 0, 0, x + step), first_zero(x, step, signs)[0]:
+        for target in targets_on_face(steps, x, signs, curvatures, accuracy):
             move = target - x
             change = curved(move)
             bend = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))

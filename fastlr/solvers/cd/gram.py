@@ -11,32 +11,28 @@ from fastlr.solvers.cd.model import Coordinates, Model, first_zero, update
 
 # Shares of the diagonal to add, until rounding no longer spoils the factorisation. A singular
 # support then gives a long step, which ends at a zero.
-DAMPINGS = 1e-14, 1e-12, 1e-9
+DAMPINGS = 2e-16, 1e-14, 1e-11  # for each coordinate
 
 
 class GramModel(Model):
     """Takes its Hessian from `known`, if given: a model that `covers` this working set."""
 
     _hessian: Array
-    _working_set: Array
 
     def __init__(self, point: Point, working_set: Array, known: "GramModel | None" = None) -> None:
         super().__init__(point, working_set)
         if known is None:
-            columns = np.unique(self.features[~self.is_intercept])
-            places = np.searchsorted(columns, self.features) * point.problem.shape[1] + self.classes
-            self._hessian = _submatrix(point.hessian(columns), places)
+            self._hessian = _hessian_over(point, working_set)
         else:
             self._hessian = _submatrix(
-                known._hessian, np.searchsorted(known._working_set, working_set)
+                known._hessian, np.searchsorted(known.positions, working_set)
             )
-        self._working_set = working_set
         self.diagonal = self._hessian.diagonal().copy()
         self._gradient = self.coordinates.initial_gradient.copy()
 
     def covers(self, working_set: Array) -> bool:
-        places = np.searchsorted(self._working_set, working_set)
-        return np.array_equal(np.append(self._working_set, -1)[places], working_set)
+        places = np.searchsorted(self.positions, working_set)
+        return np.array_equal(np.append(self.positions, -1)[places], working_set)
 
     def sweep(self, order: Array) -> float:
         return sweep_gram(self.coordinates, order, self._hessian, self._gradient)
@@ -51,8 +47,10 @@ class GramModel(Model):
             return
         for damping in DAMPINGS:
             matrix = _submatrix(self._hessian, face)
-            matrix.flat[:: len(face) + 1] += (self.penalty.l2 + damping * self.diagonal)[face]
-            lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+            matrix.flat[:: len(face) + 1] += (
+                self.penalty.l2 + damping * len(face) * self.diagonal
+            )[face]
+            lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
             if not failed:
                 break
         x, leaving = self.x[face], 0
@@ -68,8 +66,29 @@ class GramModel(Model):
         self._gradient = self.coordinates.initial_gradient + self._hessian @ (self.x - self.origin)
 
 
+def _hessian_over(point: Point, positions: Array) -> Array:
+    """Return the loss's Hessian over these positions in the flattened table."""
+    size, width = point.problem.shape
+    features, classes = np.divmod(positions, width)
+    columns = np.unique(features[features < size - 1])
+    hessian = point.hessian(columns)
+    if len(positions) == len(hessian):
+        return np.ascontiguousarray(hessian)
+    return _submatrix(hessian, np.searchsorted(columns, features) * width + classes)
+
+
 def _submatrix(matrix: Array, positions: Array) -> Array:
-    return matrix.take(positions, axis=0).take(positions, axis=1)
+    out = np.empty((len(positions), len(positions)))
+    _gather(np.ascontiguousarray(matrix), positions.astype(np.uint32), out)
+    return out
+
+
+@kernel
+def _gather(matrix: Array, positions: Array, out: Array) -> None:
+    for i in range(len(out)):
+        row = matrix[positions[i]]
+        for j in range(len(out)):
+            out[i, j] = row[positions[j]]
 
 
 @kernel

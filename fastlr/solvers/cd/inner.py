@@ -18,13 +18,13 @@ def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tu
     order = np.arange(len(model.x), dtype=np.uint32)
     exact = isinstance(model, GramModel)
     decrease = 0.0
-    for _ in range(MAX_ROUNDS):
+    for solves in range(MAX_ROUNDS):
         for count in range(1, MAX_SWEEPS + 1):
             gain = model.sweep(arrange(order))
             decrease, left = decrease + gain, count * gain
             # Solve loosely while the model is a poor guide, and ever tighter near the end.
             share = min(max(100 * decrease / model.scale, TIGHTEST), LOOSEST)
-            if not exact and left <= share * decrease and decrease > goal:
+            if (solves or not exact) and left <= share * decrease and decrease > goal:
                 return decrease, left
             if share < TIGHT:
                 break

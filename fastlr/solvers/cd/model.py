@@ -4,6 +4,8 @@ q(x) = g . (x - x0) + (x - x0)' H (x - x0) / 2 + penalty(x)
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +14,8 @@ from fastlr.jit import Array, inline
 from fastlr.model.objective import Point
 from fastlr.model.penalty import shrink
 from fastlr.solvers.stopping import EPSILON, gap
+
+MAX_PRODUCTS = 200  # in one solve on the support
 
 
 class Coordinates(NamedTuple):
@@ -47,7 +51,7 @@ class Model(ABC):
     diagonal: Array
 
     def __init__(self, point: Point, working_set: Array) -> None:
-        self.point = point
+        self.point, self.positions = point, working_set
         self.scale = max(point.value, 1e-300)
         self.features, self.classes = np.divmod(working_set, point.problem.shape[1])
         self.penalty = point.problem.penalty.take(self.features)
@@ -89,6 +93,26 @@ class Model(ABC):
         """Return the duality gap of the model, over the working set."""
         x, least = self.x[:, None], np.where(self.is_intercept, 0.1, EPSILON) * self.diagonal
         return gap(self.penalty, x, gradient[:, None], self.point.value, least)
+
+
+def targets_on_face(
+    steps: Iterator[tuple[Array, float, float]],
+    x: Array,
+    signs: Array,
+    diagonal: Array,
+    accuracy: float,
+) -> tuple[Array, Array]:
+    """Follow conjugate gradients until the coefficients that change sign would spoil the gain.
+
+    Return the point with those held at zero, and a more cautious one in case that is no better.
+    """
+    step, gain = np.zeros(len(x)), 0.0
+    for step, gained, reduction in islice(steps, MAX_PRODUCTS):
+        gain += gained
+        overshoot = np.minimum((x + step) * signs, 0)
+        if reduction <= accuracy**2 or diagonal @ overshoot**2 > gain / 3:
+            break
+    return np.where((x + step) * signs < 0, 0, x + step), first_zero(x, step, signs)[0]
 
 
 def first_zero(x: Array, step: Array, signs: Array) -> tuple[Array, int]:

@@ -12,8 +12,8 @@ from fastlr.solvers.cd.columns import COLUMN_OVERHEAD, ColumnModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.inner import minimise
 from fastlr.solvers.cd.model import Model
-from fastlr.solvers.cd.products import cluster_model
-from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.solvers.cd.products import ProductModel, cluster_model
+from fastlr.solvers.iterate import FRUGAL_SIDE, Iterate, Settings
 from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap, least_curvatures
@@ -38,17 +38,14 @@ class _WorkingSetNewton:
         self._gram: GramModel | None = None  # the last one, if the Hessian never changes
         shuffle = Shuffler(settings.seed).shuffle
         self._arrange = shuffle if settings.selection == "random" else np.asarray
-        self._damping = 0.0
+        self._frugal = settings.frugal
+        self._damping, self._last_damping, self._relief = 0.0, FIRST_DAMPING, 1.0
         self._passes = USUAL_PASSES  # what progress on a column model is expected to take
         self._spent = 0
 
     def minimise(self, point: Point, last: Move) -> Step:
         problem = self._problem
-        # A cut step loses the model's zeros, so after one the next few models are more cautious.
-        if last.length < 1 and not problem.quadratic:
-            self._damping = max(4 * self._damping, FIRST_DAMPING)
-        else:
-            self._damping = self._damping / 4 if self._damping > FIRST_DAMPING / 10 else 0.0
+        self._adapt_damping(cut=last.length < 1 and not problem.quadratic)
         working_set = self._choose(point)
         model = self._model(point.stiffened(self._damping) if self._damping else point, working_set)
         if problem.quadratic and isinstance(model, GramModel):
@@ -57,7 +54,9 @@ class _WorkingSetNewton:
         decrease, remaining = minimise(model, self._arrange, goal)
         if isinstance(model, ColumnModel):
             self._spent += model.passes
-            self._passes = max(self._passes, model.passes, self._spent / 4)
+            # A model that was slow is followed by tighter, and so slower, ones.
+            coming = 2.5 * model.passes if model.passes > USUAL_PASSES else 0
+            self._passes = max(self._passes, coming, self._spent / 4)
         direction = np.zeros(problem.shape)
         direction.ravel()[working_set] = model.x - model.origin
 
@@ -65,10 +64,20 @@ class _WorkingSetNewton:
         settled = decrease <= (goal if problem.has_free_features else 1e-8 * goal)
         slack = _slack(point, direction) if settled and not self._damping else np.inf
         cheap = isinstance(model, GramModel) and self._passes == USUAL_PASSES
-        cheap &= problem.has_free_features or decrease > POLISHED * point.value
+        cheap &= problem.has_free_features or bool(
+            problem.local and decrease > POLISHED * point.value
+        )
         if not problem.quadratic and not problem.smooth:
             remaining = max(remaining, decrease)  # the L1 gap is linear in the model's own error
         return Step(direction, max(decrease, 0.0), slack, remaining, factored=cheap)
+
+    def _adapt_damping(self, cut: bool) -> None:
+        """A cut step loses the model's zeros, so after one the next few models are more cautious."""
+        if cut:
+            self._damping, self._relief = min(4 * self._damping, 1.0) or self._last_damping, 1.0
+        elif self._damping:
+            self._last_damping, self._relief = self._damping, 4 * self._relief
+            self._damping = self._damping / self._relief if self._relief < 100 else 0.0
 
     def _choose(self, point: Point) -> Array:
         """Return the coordinates in use, and those whose gradients most exceed their penalty."""
@@ -95,6 +104,10 @@ class _WorkingSetNewton:
         problem, columns = self._problem, self._problem.by_columns
         if self._gram is not None and self._gram.covers(working_set):
             return GramModel(point, working_set, self._gram)
+        if self._frugal:
+            return (GramModel if point.table.size <= FRUGAL_SIDE else ProductModel)(
+                point, working_set
+            )
         if columns is None:
             return cluster_model(point, working_set)
         counts, width = columns.counts(), problem.shape[1]

@@ -4,20 +4,17 @@ Each product is a round, so all coordinates move at once: by accelerated proxima
 while the signs change, and by conjugate gradients when they have settled.
 """
 
-from itertools import islice
-
 import numpy as np
 
 from fastlr.jit import Array
 from fastlr.model.objective import Point
 from fastlr.solvers.cd.gram import GramModel
-from fastlr.solvers.cd.model import Model, first_zero
+from fastlr.solvers.cd.model import Model, targets_on_face
 from fastlr.solvers.linear import conjugate_gradient
 from fastlr.solvers.scaling import Scaling
 
 MAX_GRAM_SIDE = 2000  # each block sends a Gram matrix, which then takes as long as many rounds
 STEPS_IN_SWEEP = 6
-MAX_PRODUCTS = 200
 
 
 def cluster_model(point: Point, working_set: Array) -> Model:
@@ -77,19 +74,12 @@ class ProductModel(Model):
             return self._product(spread(direction))[face] + ridge * direction
 
         def precondition(residual: Array) -> Array:
-            return self._uncentre(self._inverses * spread(self._centre(spread(residual))[face]))[
-                face
-            ]
+            centred = self._centre(spread(residual))[face]
+            return self._uncentre(self._inverses * spread(centred))[face]
 
-        step, gain = np.zeros(len(face)), 0.0
         steps = conjugate_gradient(product, precondition, -slopes)
-        for step, gained, reduction in islice(steps, MAX_PRODUCTS):
-            gain += gained
-            overshoot = np.minimum((x + step) * signs, 0)
-            if reduction <= accuracy**2 or self.diagonal[face] @ overshoot**2 > gain / 3:
-                break
         self._momentum = 0
-        for target in np.where((x + step) * signs < 0, 0, x + step), first_zero(x, step, signs)[0]:
+        for target in targets_on_face(steps, x, signs, self.diagonal[face], accuracy):
             move = spread(target - x)
             if self._accept(self.x + move, self._gradient + self._product(move)):
                 return
