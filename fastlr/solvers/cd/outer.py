@@ -54,8 +54,9 @@ class _WorkingSetNewton:
         decrease, remaining = minimise(model, self._arrange, goal)
         if isinstance(model, ColumnModel):
             self._spent += model.passes
-            # A model that was slow is followed by tighter, and so slower, ones.
-            coming = 2.5 * model.passes if model.passes > USUAL_PASSES else 0
+            # Far from the optimum, a slow model is followed by tighter and so slower ones.
+            growing = model.passes > USUAL_PASSES and decrease > 200 * goal
+            coming = model.passes * (2.5 if growing else 0.5)
             self._passes = max(self._passes, coming, self._spent / 4)
         direction = np.zeros(problem.shape)
         direction.ravel()[working_set] = model.x - model.origin
@@ -67,12 +68,14 @@ class _WorkingSetNewton:
         cheap &= problem.has_free_features or bool(
             problem.local and decrease > POLISHED * point.value
         )
+        if remaining <= goal:
+            remaining = 0.0
         if not problem.quadratic and not problem.smooth:
             remaining = max(remaining, decrease)  # the L1 gap is linear in the model's own error
         return Step(direction, max(decrease, 0.0), slack, remaining, factored=cheap)
 
     def _adapt_damping(self, cut: bool) -> None:
-        """A cut step loses the model's zeros, so after one the next few models are more cautious."""
+        """A cut step loses the model's zeros, so the next few models are more cautious."""
         if cut:
             self._damping, self._relief = min(4 * self._damping, 1.0) or self._last_damping, 1.0
         elif self._damping:
