@@ -16,7 +16,7 @@ from fastlr.model import curvature
 from fastlr.model.losses import Loss, evaluate_rows
 from fastlr.model.problem import Problem, Samples
 
-FEW_COLUMNS = 256  # whose whole Hessian costs little more than copying some of them
+FEW_COLUMNS = 256  # whose whole Hessian, if sparse, costs little more than copying some of them
 
 
 class Scored(NamedTuple):
@@ -184,7 +184,8 @@ def _intercept_product(rows: Scored, step: Array) -> Array:
 
 def _hessian(rows: Scored, columns: Array | None) -> Array:
     X, width = rows.samples.X, rows.curvatures.shape[1]
-    if columns is not None and X.n_columns > max(1.5 * len(columns), FEW_COLUMNS / width):
+    few = X.n_columns * width <= FEW_COLUMNS and not X.is_dense()
+    if columns is not None and not few and X.n_columns > 1.5 * len(columns):
         return curvature.hessian(select_columns(X, columns), rows.curvatures)
     hessian = curvature.hessian(X, rows.curvatures)
     if columns is None:

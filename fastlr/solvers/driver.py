@@ -61,8 +61,8 @@ class StopTest:
         settled = self.passes(abs(last_value - value) / max(value, 1e-300) / SETTLED)
         if error == np.inf:
             hopeless = settled or self.passes(guess)
-        else:  # as much progress again as since the last measure would not be enough
-            hopeless = settled and not self.passes(error * min(error / (last_error or np.inf), 1.0))
+        else:  # twice the progress since the last measure would not be enough
+            hopeless = settled and not self.passes(error * min(error / (last_error or np.inf), 1.0) ** 2)
         if hopeless:
             error = self.appeal(iterate.point)
         if (self.passes(guess) or self._refereed) and iterate.hint > 0 and error < np.inf:

@@ -27,7 +27,11 @@ def best_length(line: Line) -> tuple[float, Point]:
     slope, curvature = line.derivatives(line.origin)
     if not slope < 0 < curvature:
         return 0.0, line.origin
-    return _search(line, -slope / curvature, line.at(-slope / curvature), np.inf)
+    length = -slope / curvature
+    point = line.at(length)
+    if point.problem.quadratic and point.value < line.origin.value:
+        return length, point
+    return _search(line, length, point, np.inf)
 
 
 def _search(line: Line, length: float, point: Point, longest: float) -> tuple[float, Point]:

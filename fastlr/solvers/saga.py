@@ -24,6 +24,7 @@ from fastlr.solvers.stopping import gap
 
 # Steps, over the largest curvature that a visit can have. Only the squared loss always has it.
 STEP, TIGHT_STEP = 0.65, 0.45
+MIXED_EPOCHS = 6  # fewer make SAG unstable; more leave rows unvisited for longer
 HEAVY = 1.5  # a row this much stiffer than the mean is visited more than once in an epoch
 
 # A feature's record: its coefficients, its sums of remembered gradients, and then these.
@@ -65,13 +66,11 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
         rows[:, :n_scores] = start.per_row("slopes")
         features[:, n_scores : 2 * n_scores] = start.loss_gradient
 
-    shuffler, generator = Shuffler(settings.seed), np.random.default_rng(settings.seed)
+    # SAG's stale average resonates with a reshuffled order, so several epochs are mixed together.
+    orders = _orders(schedule, 1 if unbiased else MIXED_EPOCHS, Shuffler(settings.seed))
     scratch = tuple(np.empty((3, 1, n_scores)))
     while True:
-        # SAG's stale average resonates with a reshuffled order, so it draws with replacement.
-        order = (
-            shuffler.shuffle(schedule) if unbiased else generator.choice(schedule, len(schedule))
-        )
+        order = next(orders)
         loss = sum(
             _epoch(X, problem.loss, offset, stint, features, rows, *scratch)
             for stint in stints(order, problem)
@@ -81,6 +80,12 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
         point = Point(problem, table)
         hint = gap(problem.penalty, table[:-1], average, value) / value
         yield Iterate(point, hint, witness=partial(point.tangent, rows[:, n_scores : 2 * n_scores]))
+
+
+def _orders(schedule: Array, n_epochs: int, shuffler: Shuffler) -> Iterator[Array]:
+    visits = np.tile(schedule, n_epochs)
+    while True:
+        yield from np.split(shuffler.shuffle(visits), n_epochs)
 
 
 def _steps_and_visits(start: Point) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from fastlr import memory
 from fastlr.jit import Array, kernel
 from fastlr.matrix.products import BLAS_ADVANTAGE
-from fastlr.model.objective import Point
+from fastlr.model.objective import FEW_COLUMNS, Point
 from fastlr.solvers.cd.columns import COLUMN_OVERHEAD, ColumnModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.inner import minimise
@@ -85,9 +85,11 @@ class _WorkingSetNewton:
     def _choose(self, point: Point) -> Array:
         """Return the coordinates in use, and those whose gradients most exceed their penalty."""
         problem, (size, width) = self._problem, self._problem.shape
+        rows = size if problem.intercept else size - 1
+        if problem.quadratic and size <= min(FEW_COLUMNS, problem.n_rows):  # one Gram matrix serves
+            return np.arange(rows)
         positions, urges = np.empty(size * width, np.intp), np.empty(size * width)
         l1, l1_negative, _ = problem.penalty
-        rows = size if problem.intercept else size - 1
         found = _candidates(
             l1, l1_negative, point.table[:rows], point.loss_gradient, positions, urges
         )
