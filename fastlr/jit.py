@@ -126,3 +126,18 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
 @overload(prefetch, jit_options=_INLINED, strict=False)
 def _compile_prefetch(array: Any, position: Any) -> Any:
     return lambda array, position: _prefetch(array, position)
+
+
+def count_bits(word: Any) -> Any:
+    """Return how many bits of a uint64 are set."""
+    return word.bit_count()
+
+
+@intrinsic
+def _count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@overload(count_bits, jit_options=_INLINED, strict=False)
+def _compile_count_bits(word: Any) -> Any:
+    return lambda word: _count_bits(word)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import STINT_ENTRIES, Array, inline, kernel
+from fastlr.jit import STINT_ENTRIES, Array, count_bits, inline, kernel
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -65,15 +65,15 @@ def _compress(X: Layout, positions: Array, n_columns: int) -> Layout:
 
 def drop_empty_columns(X: CsrRows | OnesRows) -> tuple[Layout, Array | slice]:
     """If most columns are empty, as with hashed features, return the others and their numbers."""
-    used = np.zeros(X.n_columns, bool)
+    used = np.zeros(X.n_columns // 64 + 1, np.uint64)  # a bit each, to stay in the cache
+    used[0] = 1  # a matrix keeps at least one column
     _mark(X.indices, used)
-    used[0] = True  # a matrix keeps at least one column
-    if 2 * np.count_nonzero(used) > X.n_columns:
+    totals = np.cumsum(np.bitwise_count(used), dtype=np.uint32)
+    if 2 * int(totals[-1]) > X.n_columns:
         return X, slice(None)
-    columns = np.flatnonzero(used)
-    numbers = np.empty(X.n_columns, X.indices.dtype)
-    numbers[columns] = np.arange(len(columns))
-    return X._replace(indices=frozen(numbers[X.indices]), n_columns=len(columns)), columns
+    indices, columns = np.empty_like(X.indices), np.zeros(totals[-1], np.intp)
+    _renumber(X.indices, used, totals, indices, columns)
+    return X._replace(indices=frozen(indices), n_columns=len(columns)), columns
 
 
 class ByColumns:
@@ -175,4 +175,15 @@ def _transpose(
 @kernel
 def _mark(indices: Array, used: Array) -> None:
     for k in range(len(indices)):
-        used[indices[k]] = True
+        j = np.uint64(indices[k])
+        used[j >> np.uint64(6)] |= np.uint64(1) << (j & np.uint64(63))
+
+
+@kernel
+def _renumber(indices: Array, used: Array, totals: Array, out: Array, columns: Array) -> None:
+    """A column's number is the count of used ones up to its word's end, less those from it on."""
+    for k in range(len(indices)):
+        j = np.uint64(indices[k])
+        word = j >> np.uint64(6)
+        out[k] = number = totals[word] - count_bits(used[word] >> (j & np.uint64(63)))
+        columns[number] = j
