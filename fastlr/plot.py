@@ -65,7 +65,8 @@ def cv(model: Any, *, ax: Any = None) -> Any:
         raise TypeError("plot.cv needs a fitted LogisticRegressionCV, LassoCV or ElasticNetCV.")
     name, loss = ("C", "log loss") if hasattr(model, "Cs_") else ("alpha", "mean squared error")
     means, errors = summarise(model.scores_)
-    grids, chosen = np.broadcast_to(vars(model)[f"{name}s_"], means.shape), vars(model)[f"{name}_"]
+    grids = np.broadcast_to(getattr(model, f"{name}s_"), means.shape)
+    chosen = getattr(model, f"{name}_")
     measure = model.scoring if isinstance(model.scoring, str) else "score"
     if model.scoring in (None, "warn"):
         means, measure = -means, loss

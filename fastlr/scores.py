@@ -12,7 +12,7 @@ from scipy.special import log_expit
 
 from fastlr import memory
 from fastlr.gate.matrix import read_matrix
-from fastlr.gate.values import as_floats, read_n_jobs
+from fastlr.gate.values import as_floats, densified, read_n_jobs
 from fastlr.jit import Array, kernel
 from fastlr.matrix.layouts import (
     Layout,
@@ -63,7 +63,7 @@ def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) 
     memory.require(X.shape[0] * coef.shape[0], "A table of scores for this many rows")
     if sp.issparse(coef):
         product = to_scipy(read_matrix(X)) @ coef.T.astype(np.float64)
-        return (product.toarray() if sp.issparse(product) else product) + intercept
+        return densified(product) + intercept
     table = coef.T
     # A few rows must cost nothing per column, so they take the coefficients in any order.
     if X.size > len(table) or table.dtype not in _FLOATS:

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from fastlr.estimators.names import check_names, column_names
 from fastlr.gate.blocks import is_dask
@@ -54,7 +55,7 @@ class LinearModel(BaseEstimator):
         return coef if coef.ndim == 2 else coef.reshape(1, -1)
 
     def _check_names(self, X: Any) -> None:
-        check_names(column_names(X), vars(self).get("feature_names_in_"), type(self).__name__)
+        check_names(column_names(X), getattr(self, "feature_names_in_", None), type(self).__name__)
 
     def _check_width(self, n_features: int) -> None:
         if n_features != (expected := self._coef_table().shape[1]):
@@ -162,6 +163,22 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             return (scores > 0).astype(int)
         best = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_).take(best)
+
+
+class ProbabilisticClassifier(LinearClassifier):
+    def _has_probabilities(self) -> bool:
+        """Raise an AttributeError that says why, if the parameters rule probabilities out."""
+        return True
+
+    @available_if(lambda self: self._has_probabilities())
+    def predict_proba(self, X: Any, offset: Any = None) -> Array:
+        """Return the probability of each class in `classes_`, or of each label."""
+        return self._probabilities(X, offset)
+
+    @available_if(lambda self: self._has_probabilities())
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        """Return the logarithm of `predict_proba`, finite even where that rounds to zero."""
+        return self._probabilities(X, offset, log=True)
 
     def _probabilities(self, X: Any, offset: Any, log: bool = False) -> Array:
         if is_dask(X):

@@ -8,9 +8,9 @@ import dask
 import dask.array as da
 import numpy as np
 
-from fastlr.estimators.labels import Labels, class_factors, encode, require_two
-from fastlr.gate.blocks import read_block_weights, require_weight
+from fastlr.estimators.labels import Labels, class_factors, encode, renumber, require_two
 from fastlr.gate.cluster import PreparedBlocks, align, as_matrix, is_single, join, with_known_chunks
+from fastlr.gate.values import read_block_weights, require_weight
 from fastlr.jit import Array
 from fastlr.multiclass import solve_columns
 from fastlr.results import Fit
@@ -34,7 +34,7 @@ def read_labels(A: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labels
     present = totals * factors > 0
     require_two(classes[present])
 
-    numbers = np.where(present, np.cumsum(present) - 1, 0)
+    numbers = renumber(present)
     places = y.map_blocks(_places, classes=classes, meta=np.empty(0, np.intp))
     codes = places.map_blocks(numbers.take, meta=np.empty(0, np.intp))
     weights = weights * places.map_blocks(factors.take, meta=np.empty(0))

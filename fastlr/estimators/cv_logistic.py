@@ -22,7 +22,7 @@ from fastlr.estimators.cv_base import (
 )
 from fastlr.estimators.labels import encode, read_labels, row_weights
 from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
-from fastlr.estimators.solving import fitted_attributes
+from fastlr.estimators.solving import fitted_attributes, unless_deprecated
 from fastlr.gate.values import (
     SMALLEST,
     as_floats,
@@ -86,6 +86,8 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
     multi_class = "multinomial"
     _plain = LogisticRegression
     _loss_scoring = "neg_log_loss"
+    _paths: tuple[Any, ...]  # from `_pack_paths`
+    scores_: Array
 
     def __init__(
         self,
@@ -222,8 +224,8 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
     @property
     def coefs_paths_(self) -> Array:
         self._require_fitted()
-        parts, n_features, intercepts, usable = vars(self)["_paths"]
-        shape = *vars(self)["scores_"].shape, -1, n_features + (intercepts is not None)
+        parts, n_features, intercepts, usable = self._paths
+        shape = *self.scores_.shape, -1, n_features + (intercepts is not None)
         n_rows = len(parts[2]) - 1
         memory.require(2 * n_rows * shape[-1], "coefs_paths_, as an array,")
         table = sp.csr_array(parts, shape=(n_rows, shape[-1])).toarray()
@@ -240,7 +242,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         """Return the score that `scoring` names, or the accuracy if it names none."""
         name = "accuracy" if self.scoring in (None, "warn") else self.scoring
         model = self
-        if isinstance(name, str) and len(self._coef_table()) == 1 and name != "accuracy":
+        if isinstance(name, str) and self._coef_table().shape[0] == 1 and name != "accuracy":
             model = copy.copy(self)
             model.classes_, y = np.arange(2), (np.ravel(y) == self.classes_[1]).astype(int)
         return apply_scoring(get_scorer(name), model, X, y, sample_weight, offset)
@@ -252,7 +254,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         return super()._options()
 
     def _Cs(self) -> Array:
-        Cs: Any = 10 if isinstance(self.Cs, str) and self.Cs == "deprecated" else self.Cs
+        Cs = unless_deprecated(self.Cs, 10)
         if not np.array_equal(self.alphas, 10):
             if not np.array_equal(Cs, 10):
                 raise ValueError("Set either alphas or Cs, not both.")

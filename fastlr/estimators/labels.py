@@ -14,6 +14,8 @@ from fastlr.gate.values import check_finite, read_number, read_weights
 from fastlr.jit import Array
 from fastlr.matrix.layouts import to_scipy
 
+COLUMN_VECTOR = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+
 
 class Labels(NamedTuple):
     classes: Array  # sorted
@@ -27,9 +29,14 @@ def read_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> L
     weights = row_weights(classes, codes, sample_weight, class_weight)
     if weights is not None and not weights.all():
         present = np.bincount(codes, weights, len(classes)) > 0
-        classes, codes = classes[present], np.where(present, np.cumsum(present) - 1, 0)[codes]
+        classes, codes = classes[present], renumber(present)[codes]
     require_two(classes)
     return Labels(classes, codes, weights)
+
+
+def renumber(present: Array) -> Array:
+    """Return each class's place among those that are present, or 0 for one that is not."""
+    return np.where(present, np.cumsum(present) - 1, 0)
 
 
 def require_two(classes: Array) -> None:
@@ -59,8 +66,7 @@ def encode(y: Any, n_rows: int) -> tuple[Array, Array]:
         y = np.array(y, object)  # or NumPy would turn a NaN among strings into "nan"
     y = y.toarray() if sp.issparse(y) and y.shape in ((n_rows,), (n_rows, 1)) else np.asarray(y)
     if y.shape == (n_rows, 1):
-        message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-        warnings.warn(message, DataConversionWarning, stacklevel=4)
+        warnings.warn(COLUMN_VECTOR, DataConversionWarning, stacklevel=4)
         y = y.ravel()
     if y.shape != (n_rows,):
         raise ValueError(f"y should be a 1d array of shape ({n_rows},), like X, not {y.shape}.")
@@ -91,7 +97,7 @@ def _factorise(y: Array) -> tuple[Array, Array]:
             whole -= int(low)
             present = np.bincount(whole) > 0
             classes = (np.flatnonzero(present) + int(low)).astype(y.dtype)
-            return classes, whole if present.all() else (np.cumsum(present) - 1)[whole]
+            return classes, whole if present.all() else renumber(present)[whole]
     return np.unique(y, return_inverse=True)
 
 

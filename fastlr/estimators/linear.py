@@ -10,7 +10,14 @@ from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.labels import require_target
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
 from fastlr.estimators.summarizing import Summarized
-from fastlr.gate.values import as_floats, read_flag, read_nonnegative, read_number, read_weights
+from fastlr.gate.values import (
+    as_floats,
+    densified,
+    read_flag,
+    read_nonnegative,
+    read_number,
+    read_weights,
+)
 from fastlr.jit import Array
 from fastlr.results import Fit
 from fastlr.targets import solve_targets
@@ -19,7 +26,7 @@ from fastlr.targets import solve_targets
 def read_targets(y: Any, n_rows: int) -> Array:
     """Return `y` as a vector, or as a table with a column for each target."""
     require_target(y)
-    targets = as_floats(y.toarray() if sp.issparse(y) else y, "y")
+    targets = as_floats(densified(y), "y")
     if targets.ndim not in (1, 2) or len(targets) != n_rows or not targets.size:
         raise ValueError(f"y has shape {targets.shape}, but X has {n_rows} rows.")
     return targets

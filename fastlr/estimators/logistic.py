@@ -4,17 +4,21 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.metaestimators import available_if
 
 from fastlr.api import prepare_anywhere
-from fastlr.estimators.base import LinearClassifier, describe_features
+from fastlr.estimators.base import ProbabilisticClassifier, describe_features
 from fastlr.estimators.labels import Labels, is_indicator, read_indicator, read_labels, row_weights
-from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
+from fastlr.estimators.solving import (
+    fitted_attributes,
+    solve_options,
+    unless_deprecated,
+    warm_starts,
+    warn_of_trouble,
+)
 from fastlr.estimators.summarizing import Summarized
 from fastlr.gate.blocks import is_dask
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import SMALLEST, read_choice, read_flag, read_number
-from fastlr.jit import Array
 from fastlr.multiclass import solve_columns, solve_each, solve_pairs
 from fastlr.results import Fit
 
@@ -24,33 +28,18 @@ _SCHEMES = {"ovr": "ovr", "ovo": "ovo"} | dict.fromkeys(
 )
 
 
-def _unless_deprecated(value: Any, default: Any) -> Any:
-    """scikit-learn gives a parameter that it is retiring the default "deprecated"."""
-    return default if isinstance(value, str) and value == "deprecated" else value
-
-
-class LogisticClassifier(LinearClassifier, Summarized):
+class LogisticClassifier(ProbabilisticClassifier, Summarized):
     """Prediction for the models that `multi_class` describes."""
 
     multi_class: str
 
     def _scheme(self) -> str:
-        return vars(self).get("multi_class_") or _SCHEMES.get(self.multi_class, "multinomial")
+        return getattr(self, "multi_class_", "") or _SCHEMES.get(self.multi_class, "multinomial")
 
     def _has_probabilities(self) -> bool:
         if self._scheme() == "ovo":
             raise AttributeError("multi_class='ovo' votes, and so gives no probabilities.")
         return True
-
-    @available_if(_has_probabilities)
-    def predict_proba(self, X: Any, offset: Any = None) -> Array:
-        """Return the probability of each class in `classes_`, or of each label."""
-        return self._probabilities(X, offset)
-
-    @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
-        """Return the logarithm of `predict_proba`, finite even where that rounds to zero."""
-        return self._probabilities(X, offset, log=True)
 
 
 class LogisticRegression(LogisticClassifier):
@@ -99,7 +88,6 @@ class LogisticRegression(LogisticClassifier):
     """
 
     __module__ = "fastlr"
-    alpha = 1.0  # for pickles that lack it
 
     def __init__(
         self,
@@ -151,8 +139,8 @@ class LogisticRegression(LogisticClassifier):
 
         `offset` is added to the scores: a vector for two classes, else a column for each class.
         """
-        read_flag(_unless_deprecated(self.dual, False), "dual")
-        read_number(_unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
+        read_flag(unless_deprecated(self.dual, False), "dual")
+        read_number(unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
         scheme = _SCHEMES[read_choice(self.multi_class, "multi_class", _SCHEMES)]
         C, ratio = self._penalty()
         options = solve_options(self) | {"l1": ratio / C, "l2": (1 - ratio) / C, "offset": offset}
@@ -181,7 +169,7 @@ class LogisticRegression(LogisticClassifier):
         penalty = read_choice(
             self.penalty, "penalty", ("l1", "l2", "elasticnet", None, "deprecated")
         )
-        C = read_number(_unless_deprecated(self.C, 1.0), "C", SMALLEST, np.inf)
+        C = read_number(unless_deprecated(self.C, 1.0), "C", SMALLEST, np.inf)
         if (alpha := read_number(self.alpha, "alpha")) != 1:
             if C != 1:
                 raise ValueError(f"Set either alpha or C, not both: alpha={alpha:g} and C={C:g}.")

@@ -7,10 +7,16 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import r2_score
 from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
-from sklearn.utils.metaestimators import available_if
 
-from fastlr.estimators.base import LinearClassifier, LinearRegressor
-from fastlr.estimators.labels import Labels, encode, read_labels, require_target, row_weights
+from fastlr.estimators.base import LinearRegressor, ProbabilisticClassifier
+from fastlr.estimators.labels import (
+    COLUMN_VECTOR,
+    Labels,
+    encode,
+    read_labels,
+    require_target,
+    row_weights,
+)
 from fastlr.estimators.sgd_base import SGDModel
 from fastlr.gate.values import (
     as_floats,
@@ -32,7 +38,7 @@ _BINARY_LOSSES: dict[str, HingeLoss | LogisticLoss] = {
 }
 
 
-class SGDClassifier(SGDModel, LinearClassifier):
+class SGDClassifier(SGDModel, ProbabilisticClassifier):
     """Minimises `weighted mean of the loss + alpha * penalty` by stochastic gradient descent.
 
     Parameters
@@ -226,16 +232,6 @@ class SGDClassifier(SGDModel, LinearClassifier):
             raise AttributeError(f"probability estimates are not available for loss={self.loss!r}")
         return True
 
-    @available_if(_has_probabilities)
-    def predict_proba(self, X: Any, offset: Any = None) -> Array:
-        """Return the probability of each class in `classes_`. Needs `loss="log_loss"`."""
-        return self._probabilities(X, offset)
-
-    @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
-        """Return the logarithm of `predict_proba`."""
-        return self._probabilities(X, offset, log=True)
-
 
 def _codes_among(classes: Array, present: Array, codes: Array) -> Array:
     """Turn places among the classes that a batch holds into places among all the classes."""
@@ -288,8 +284,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         require_target(y)
         n, y = n_rows(X), as_floats(y, "y")
         if y.shape == (n, 1):
-            message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
-            warnings.warn(message, DataConversionWarning, stacklevel=3)
+            warnings.warn(COLUMN_VECTOR, DataConversionWarning, stacklevel=3)
         rows = read_vector(y, "y", n), read_weights(sample_weight, n), read_offset(offset, n, 1)
         return Samples(X, *rows), SquaredLoss()
 

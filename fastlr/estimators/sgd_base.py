@@ -4,7 +4,6 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.estimators.base import describe_features
@@ -16,6 +15,7 @@ from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import (
     as_floats,
     check_finite,
+    densified,
     read_flag,
     read_integer,
     read_offset,
@@ -56,15 +56,14 @@ class SGDModel(SGDParameters, Summarized):
             refuse_dask()
         if isinstance(X, Prepared):
             raise TypeError("The SGD estimators take X itself, not the result of prepare(X).")
-        if not (continuing and self._is_fitted()):
-            layout = read_matrix(X)
-            return layout, describe_features(X, layout.n_columns)
-        self._check_names(X)
+        if continuing := continuing and self._is_fitted():
+            self._check_names(X)
         layout = read_matrix(X)
-        self._check_width(layout.n_columns)
-        if hasattr(self, "n_features_in_"):
+        if continuing:
+            self._check_width(layout.n_columns)
+        if continuing and hasattr(self, "n_features_in_"):
             names = "n_features_in_", "feature_names_in_"
-            return layout, {name: vars(self)[name] for name in names if name in vars(self)}
+            return layout, {name: getattr(self, name) for name in names if hasattr(self, name)}
         return layout, describe_features(X, layout.n_columns)
 
     def _read_batch(self, X: Any) -> tuple[Layout, dict[str, Any]]:
@@ -148,7 +147,7 @@ class SGDModel(SGDParameters, Summarized):
         return self.penalty is not None and self.alpha > 0
 
     def _is_fitted(self) -> bool:
-        return "coef_" in vars(self) or hasattr(self, "_state")
+        return hasattr(self, "_state") or hasattr(self, "coef_")
 
     def _current_unless(self, coef: Any, intercept: Any) -> tuple[Any, Any]:
         return (
@@ -161,11 +160,12 @@ class SGDModel(SGDParameters, Summarized):
         if not (hasattr(self, "_state") and self._state.was_made_for(average, positive)):
             return False
         return np.array_equal(self.intercept_, self._state.intercept) and (
-            "coef_" not in vars(self)
-            or np.array_equal(_dense(self._coef_table()), self._state.table()[:-1].T)
+            self._coef_is_unread()
+            or np.array_equal(densified(self._coef_table()), self._state.table()[:-1].T)
         )
 
     def _coef_is_unread(self) -> bool:
+        """Whether only the state holds the model. Asking for `coef_` itself would compute it."""
         return "coef_" not in vars(self) and hasattr(self, "_state")
 
     def _check_width(self, n_features: int) -> None:
@@ -189,10 +189,6 @@ class SGDModel(SGDParameters, Summarized):
             self._state = State.restore(state["_state"])
 
 
-def _dense(coef: Any) -> Any:
-    return coef.toarray() if sp.issparse(coef) else coef
-
-
 def _read_start(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:
     """Return a table with a row per feature and then the intercept, if either is given."""
     if coef is None and intercept is None:
@@ -204,7 +200,7 @@ def _read_start(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | No
     ):
         if given is None:
             continue
-        values = np.atleast_2d(as_floats(_dense(given), name))
+        values = np.atleast_2d(as_floats(densified(given), name))
         if values.shape != part.shape:
             raise ValueError(
                 f"Provided {name} does not match dataset: it has shape {np.shape(given)}, for "

@@ -5,10 +5,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlr.gate.values import read_choice, read_flag, read_integer
+from fastlr.gate.values import densified, read_choice, read_flag, read_integer
 from fastlr.results import Fit
 from fastlr.solvers.registry import METHODS
 
@@ -35,6 +34,11 @@ _SEPARATED = (
 _ONE_CLASS = "Only one class occurs, so it is predicted for every row."
 
 
+def unless_deprecated(value: Any, default: Any) -> Any:
+    """scikit-learn gives a parameter that it is retiring the default "deprecated"."""
+    return default if isinstance(value, str) and value == "deprecated" else value
+
+
 def solve_options(estimator: Any) -> dict[str, Any]:
     """Return the options of `solve` that mean the same for every estimator."""
     parameters = vars(estimator)
@@ -51,8 +55,7 @@ def warm_starts(estimator: Any, n_fits: int, shape: tuple[int, int]) -> list[Any
     wanted = read_flag(getattr(estimator, "warm_start", False), "warm_start")
     if not (wanted and hasattr(estimator, "coef_")):
         return None
-    coef = estimator.coef_
-    coef = np.atleast_2d(coef.toarray() if sp.issparse(coef) else coef)
+    coef = np.atleast_2d(densified(estimator.coef_))
     if coef.shape != shape:
         return None
     intercept = np.broadcast_to(getattr(estimator, "intercept_", 0.0), len(coef))

@@ -10,6 +10,7 @@ from fastlr.api import prepare
 from fastlr.estimators.base import LinearModel
 from fastlr.estimators.labels import read_labels, require_target
 from fastlr.inference import summarize
+from fastlr.jit import Array
 from fastlr.summary import Summary
 
 _PENALIZED = (
@@ -21,6 +22,8 @@ _CONSTRAINED = "positive=True constrains the coefficients, so their errors are n
 
 class Summarized(LinearModel):
     fit_intercept: bool
+    classes_: Array  # of a classifier, as is `class_weight`
+    class_weight: Any
 
     def summary(
         self,
@@ -90,14 +93,14 @@ class Summarized(LinearModel):
         require_target(y)
         if not is_classifier(self):
             return {"loss": "squared", "y": y, "sample_weight": sample_weight}
-        fitted = np.asarray(vars(self)["classes_"]).tolist()
-        classes, codes, weights = read_labels(y, n_rows, sample_weight, vars(self)["class_weight"])
+        fitted = np.asarray(self.classes_).tolist()
+        classes, codes, weights = read_labels(y, n_rows, sample_weight, self.class_weight)
         if classes.tolist() != fitted:
             raise ValueError(f"y has the classes {classes[:10].tolist()}, but the model {fitted}.")
         return {"loss": "logistic", "y": codes, "sample_weight": weights}
 
     def _feature_names(self, given: Any, n_features: int) -> list[str]:
-        names = vars(self).get("feature_names_in_") if given is None else given
+        names = getattr(self, "feature_names_in_", None) if given is None else given
         if names is None:
             return [f"x{j}" for j in range(n_features)]
         if len(names) != n_features:

@@ -1,11 +1,6 @@
-"""Checks for data that comes in blocks of rows. Nothing here imports Dask."""
+"""Tells data that comes in Dask's blocks from the rest, without importing Dask."""
 
 from typing import Any, NoReturn
-
-import numpy as np
-
-from fastlr.gate.values import read_nonnegative, read_weights
-from fastlr.jit import Array
 
 
 def is_dask(values: Any) -> bool:
@@ -19,16 +14,3 @@ def refuse_dask() -> NoReturn:
         "Pass X.compute(), or use solve, LogisticRegression (without multi_class='ovo'), "
         "LinearRegression, Ridge, Lasso or ElasticNet."
     )
-
-
-def read_block_weights(sample_weight: Any, n_rows: int) -> Array:
-    """Read the weights of one block, which may all be zero."""
-    if sample_weight is None:
-        return np.ones(n_rows)
-    return np.full(n_rows, read_nonnegative(sample_weight, "sample_weight", n_rows, "rows"))
-
-
-def require_weight(total: float) -> None:
-    """Raise the usual error if the blocks have no weight between them."""
-    if not total:
-        read_weights(0, 1)

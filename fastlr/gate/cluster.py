@@ -14,7 +14,7 @@ from distributed import futures_of, get_client
 from fastlr.gate.blocks import is_dask, refuse_dask
 from fastlr.gate.matrix import read_matrix
 from fastlr.gate.prepared import Prepared, find_shifts, shift_columns
-from fastlr.gate.values import as_floats
+from fastlr.gate.values import as_floats, densified
 from fastlr.jit import Array
 from fastlr.lazy import lazy
 from fastlr.matrix.cluster import Block, ClusterShards
@@ -130,10 +130,7 @@ def with_known_chunks(values: Any) -> Any:
 
 def align(values: Any, name: str, heights: Sequence[int]) -> Any:
     """Return a Dask array with a chunk for each block of X, from any vector or table."""
-    if is_dask(values):
-        values = with_known_chunks(values)
-    else:
-        values = as_floats(values.toarray() if sp.issparse(values) else values, name)
+    values = with_known_chunks(values) if is_dask(values) else as_floats(densified(values), name)
     if values.shape[:1] != (sum(heights),):
         raise ValueError(f"{name} has shape {values.shape}, but X has {sum(heights)} rows.")
     chunks = tuple(heights), *((size,) for size in values.shape[1:])

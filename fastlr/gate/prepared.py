@@ -24,6 +24,7 @@ from fastlr.model.problem import Samples
 from fastlr.threads import Pool
 
 SAMPLE_ROWS = 33
+THREADED_GRAM_SIDE = 80  # from here a dense Gram matrix is work enough to gain from threads
 FAR_FROM_ZERO = 1e3  # a column's size over its spread; the square of it is lost in a Gram matrix
 
 
@@ -69,7 +70,8 @@ class Prepared:
     @property
     def local_entries(self) -> int:
         """The work of a pass in this process, in sparse entries. Dense ones go quicker."""
-        return n_entries(self.layout) // (3 if isinstance(self.layout, DenseRows) else 1)
+        narrow = isinstance(self.layout, DenseRows) and min(self.shape) < THREADED_GRAM_SIDE
+        return n_entries(self.layout) // (3 if narrow else 1)
 
     def blocks(self, y: Any, sample_weight: Any, offset: Any) -> Shards:
         """Return `Samples` for each block of rows, with these vectors as yet unchecked."""

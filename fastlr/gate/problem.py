@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr import memory
-from fastlr.gate.blocks import read_block_weights, require_weight
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import (
     SMALLEST,
     check_finite,
+    read_block_weights,
     read_choice,
     read_flag,
     read_nonnegative,
     read_offset,
     read_vector,
+    require_weight,
 )
 from fastlr.jit import Array
 from fastlr.matrix.columns import column_counts, select_columns

@@ -40,6 +40,11 @@ def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "
         raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
+def densified(values: Any) -> Any:
+    """Return a sparse matrix as an array, and anything else as it is."""
+    return values.toarray() if sp.issparse(values) else values
+
+
 def _from_pandas(data: Any, name: str) -> Any:
     """Convert column by column: NumPy would turn mixed columns into Python objects."""
     dtypes = list(data.dtypes) if data.ndim == 2 else [data.dtype]
@@ -68,7 +73,7 @@ def read_vector(values: Any, name: str, length: int, of: str = "rows") -> Array:
     """Return a new float64 vector, with one finite entry for each row or column of X."""
     if sp.issparse(values) and np.prod(values.shape, dtype=float) != length:
         raise ValueError(f"{name} has shape {values.shape}, but X has {length} {of}.")
-    vector = np.array(as_floats(values.toarray() if sp.issparse(values) else values, name))
+    vector = np.array(as_floats(densified(values), name))
     if vector.ndim == 2 and vector.shape[1] == 1:
         vector = vector.ravel()
     if vector.shape != (length,):
@@ -88,12 +93,22 @@ def read_nonnegative(values: Any, name: str, length: int, of: str) -> Array | fl
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Array:
+    weights = read_block_weights(sample_weight, n_rows)
+    if sample_weight is not None:
+        require_weight(weights.sum())
+    return weights
+
+
+def read_block_weights(sample_weight: Any, n_rows: int) -> Array:
+    """Read the weights of some of the rows, which may all be zero."""
     if sample_weight is None:
         return np.ones(n_rows)
-    weights = np.full(n_rows, read_nonnegative(sample_weight, "sample_weight", n_rows, "rows"))
-    if not weights.any():
+    return np.full(n_rows, read_nonnegative(sample_weight, "sample_weight", n_rows, "rows"))
+
+
+def require_weight(total: float) -> None:
+    if not total:
         raise ValueError("Every sample weight is zero, so there is nothing to fit.")
-    return weights
 
 
 def read_offset(offset: Any, n_rows: int, width: int) -> Array:

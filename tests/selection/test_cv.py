@@ -283,3 +283,10 @@ def test_prepared_matrix_is_refused():
     X, y = make_data()
     with pytest.raises(TypeError, match="X itself"):
         LassoCV().fit(fastlr.prepare(X), y)
+
+
+def test_a_named_score_is_the_same_after_sparsify():
+    X, y = make_data()
+    model = fastlr.LogisticRegressionCV(Cs=[1.0], cv=2, scoring="roc_auc").fit(X, y)
+    before = model.score(X, y)
+    assert model.sparsify().score(X, y) == pytest.approx(before)
