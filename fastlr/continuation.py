@@ -79,13 +79,13 @@ def follow(problem: Problem, strengths: Array, method: Method) -> Iterator[tuple
         return
     compressed = compression.Compressed(problem)
     for k, outcome in _walk(compressed.problem, strengths, method):
-        point = Point(_scaled(problem, strengths[k]), outcome.point.table)
+        whole, table = _scaled(problem, strengths[k]), outcome.point.table
         error = outcome.error + compressed.doubt(outcome.point)
         if strengths[k] and error <= method.settings.tol:
-            vars(point)["value"] = outcome.point.value
+            point = Point(whole, table, value=outcome.point.value)
             yield k, outcome._replace(point=point, error=error)
         else:
-            yield k, method.run(point)
+            yield k, method.run(Point(whole, table))
 
 
 def _walk(problem: Problem, strengths: Array, method: Method) -> Iterator[tuple[int, Outcome]]:
@@ -137,9 +137,7 @@ def _trend(trail: list[Visit], strength: float, rows: Array | slice) -> Array | 
 
 def _start(problem: Problem, last: Point, trend: Array | None) -> Point:
     """Return the last solution as a point of `problem`, or its extrapolation if that is better."""
-    # The loss does not depend on the penalty, so what is known of it carries over.
-    start = Point(problem, last.table, last.scored)
-    vars(start).update({k: v for k, v in vars(last).items() if k in ("loss_gradient", "moments")})
+    start = last.under(problem)
     if trend is None:
         return start
     table = last.table + trend

@@ -45,9 +45,8 @@ class Narrow:
 
     def cut(self, point: Point) -> Point:
         """Return the same point in the narrow problem."""
-        cut = _moved(point, self.problem, point.table[self.rows])
-        vars(cut)["loss_gradient"] = point.loss_gradient[self.rows]
-        return cut
+        gradient = point.loss_gradient[self.rows]
+        return _moved(point, self.problem, point.table[self.rows], loss_gradient=gradient)
 
     def widen(self, point: Point, whole: Problem) -> Point:
         table = np.zeros(whole.shape)
@@ -62,7 +61,7 @@ class Screen:
         self._problem, self._tol = problem, tol
         self._narrow: Narrow | None = None
         self._strongest = np.inf  # the pull of any column left out, if the last fit was proved
-        self._pays: Any = problem.penalty.l1.any() and problem.n_entries >= MIN_ENTRIES
+        self._pays = bool(problem.penalty.l1.any()) and problem.n_entries >= MIN_ENTRIES
 
     def narrow(self, last: Point, last_strength: float, strength: float) -> Narrow | None:
         """Keep what the strong rule keeps (Tibshirani and others), or return None to keep all."""
@@ -73,7 +72,7 @@ class Screen:
         if strongest >= threshold:
             pulls = self._pulls(last, self._tol)
             chosen = (pulls >= min(threshold, LOOK_AHEAD * strength)) | last.table.any(axis=1)
-            self._pays = self._counts @ chosen[:-1] <= MAX_SHARE * self._problem.n_entries
+            self._pays = bool(self._counts @ chosen[:-1] <= MAX_SHARE * self._problem.n_entries)
             self._narrow = Narrow(self._problem, chosen) if self._pays else None
         return self._narrow
 
@@ -90,7 +89,7 @@ class Screen:
         gap = error * point.value + self._problem.rounding
         radius = np.sqrt(2 * self._problem.loss.max_curvature * gap)
         pulls = np.empty(len(l1))
-        _pulls(l1, l1_negative, point.loss_gradient, self._norms, radius, pulls)
+        _fill_pulls(l1, l1_negative, point.loss_gradient, self._norms, radius, pulls)
         return pulls
 
     @lazy
@@ -103,7 +102,7 @@ class Screen:
 
 
 @kernel
-def _pulls(
+def _fill_pulls(
     l1: Array, l1_negative: Array, gradient: Array, norms: Array, radius: float, out: Array
 ) -> None:
     for j in range(len(out)):
@@ -119,8 +118,8 @@ def _parts(shards: Shards) -> list[Any]:
     return list(shards.parts)
 
 
-def _moved(point: Point, problem: Problem, table: Array) -> Point:
+def _moved(point: Point, problem: Problem, table: Array, **known: Any) -> Point:
     """Return a point of another problem that gives every row the same score."""
     pairs = zip(_parts(point.scored), _parts(problem.shards), strict=True)
     scored = [rows._replace(samples=samples) for rows, samples in pairs]
-    return Point(problem, table, LocalShards(scored, problem.pool))
+    return Point(problem, table, scored=LocalShards(scored, problem.pool), **known)

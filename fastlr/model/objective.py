@@ -3,7 +3,7 @@
 This is all that a full-batch solver sees of the data.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,11 +33,11 @@ class Scored(NamedTuple):
 class Point:
     """A table of coefficients, which must not change. Nothing is computed until it is asked for."""
 
-    def __init__(self, problem: Problem, table: Array, scored: Shards | None = None) -> None:
+    def __init__(self, problem: Problem, table: Array, **known: Any) -> None:
+        """`known` holds those of the lazy attributes that the caller already has."""
         self.problem = problem
         self.table = table
-        if scored is not None:
-            self.__dict__["scored"] = scored
+        vars(self).update(known)
 
     @lazy
     def scored(self) -> Shards:
@@ -94,9 +94,13 @@ class Point:
     def stiffened(self, share: float) -> "Point":
         """Return this point with more curvature in every row: a share of the most it can have."""
         extra = share * self.problem.loss.max_curvature / self.problem.shape[1]
-        point = Point(self.problem, self.table, self.scored.apply(_stiffen, extra))
-        point.__dict__.update(value=self.value, loss_gradient=self.loss_gradient)
-        return point
+        known = {"value": self.value, "loss_gradient": self.loss_gradient}
+        return Point(self.problem, self.table, scored=self.scored.apply(_stiffen, extra), **known)
+
+    def under(self, problem: Problem) -> "Point":
+        """Return this point under another penalty, keeping what is known of the loss."""
+        kept = {"scored", "loss_gradient", "moments"} & vars(self).keys()
+        return Point(problem, self.table, **{name: getattr(self, name) for name in kept})
 
     def tangent(self, scores: Array) -> "Point":
         """Return this point as seen by the loss's tangents at other scores, one row for each.
@@ -107,7 +111,7 @@ class Point:
         parts, pool = self.scored.parts, self.scored.pool
         pieces = np.split(scores, np.cumsum([len(rows.scores) for rows in parts[:-1]]))
         pairs = LocalShards(list(zip(parts, pieces, strict=True)), pool)
-        return Point(self.problem, self.table, pairs.apply(_tangent, self.problem.loss))
+        return Point(self.problem, self.table, scored=pairs.apply(_tangent, self.problem.loss))
 
     def _pin_intercept(self, table: Array) -> Array:
         if not self.problem.intercept:
@@ -140,7 +144,7 @@ class Line:
     def at(self, step: float) -> Point:
         problem = self.origin.problem
         scored = self._rays.apply(_advance, problem.loss, step)
-        return Point(problem, self.origin.table + step * self.direction, scored)
+        return Point(problem, self.origin.table + step * self.direction, scored=scored)
 
 
 def _evaluate(samples: Samples, loss: Loss, scores: Array) -> Scored:

@@ -94,6 +94,11 @@ class Problem:
         return self.shards.peek(_outcome_weights, self.loss)
 
     @lazy
+    def negligible(self) -> float:
+        """A loss that is nothing beside what the smaller classes stand to lose."""
+        return 1e-12 * float(self.outcome_weights.sum() - self.outcome_weights.max())
+
+    @lazy
     def rounding(self) -> float:
         """The objective of a fit that is exact, but for rounding."""
         if not self.quadratic:

@@ -36,7 +36,7 @@ def auto(start: Point, settings: Settings) -> Iterator[Iterate]:
 
 def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
     """The methods that are surest to reach the optimum and to prove it."""
-    return _relay(_plan(start.problem, False, settings.frugal), start, settings)
+    return _relay(_plan(start.problem, first_order=False, frugal=settings.frugal), start, settings)
 
 
 def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:

@@ -72,8 +72,10 @@ class StopTest:
         return error, True
 
     def measure(self, iterate: Iterate) -> float:
-        point = iterate.point
-        if np.isfinite(point.value) and not (self._refereed or point.problem.has_free_features):
+        point, problem = iterate.point, iterate.point.problem
+        if problem.has_free_features:
+            self.separated |= not problem.quadratic and point.value <= problem.negligible
+        elif np.isfinite(point.value) and not self._refereed:
             witness = iterate.witness() if iterate.witness else point
             self.floor = max(self.floor, floor_from_gradient(witness))
         return relative_error(point, self.floor)
@@ -100,7 +102,7 @@ def drive(
 ) -> Outcome:
     iterate = Iterate(start)
     history: list[float] = []
-    status: Status = "stalled"
+    status: Status = "stalled" if max_iter else "max_iter"
     for n_iter, iterate in enumerate(islice(iterates, max_iter), 1):
         error, bounded = test.assess(iterate, n_iter)
         history.append(error)
@@ -113,7 +115,7 @@ def drive(
             status = "stopped" if stop else "max_iter"
             break
 
-    if not np.isfinite(iterate.point.value):
+    if not (history and test.passes(history[-1])) and not iterate.point.value <= start.value:
         iterate = Iterate(start, solver=iterate.solver)
     point = iterate.point
     error = relative_error(point, test.floor)

@@ -17,7 +17,8 @@ def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
     if not gain >= SUFFICIENT_DECREASE * decrease - noise:
         return _search(line, 1.0, point, longest=1.0)
     # Far from the optimum the logistic loss flattens out, and Newton's steps fall short.
-    if origin.problem.smooth and gain > 1.1 * decrease + noise:
+    # Going further spoils the zeros of an L1 step, so there it takes a larger surplus.
+    if gain > (1.1 if origin.problem.smooth else 1.2) * decrease + noise:
         return _search(line, 1.0, point, longest=3.0)
     return 1.0, point
 

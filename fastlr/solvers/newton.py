@@ -49,14 +49,16 @@ def newton(point: Point, minimise_model: Callable[[Point, Move], Step]) -> Itera
             hint=step.remaining / scale + left,
             floor=floor,
             can_polish=step.factored and shrinking and step.decrease > 100 * EPSILON * scale,
-            separated=reach > MAX_REACH and _has_run_away(previous, point),
+            separated=reach > MAX_REACH and _has_run_away(line, point),
         )
 
 
-def _has_run_away(before: Point, after: Point) -> bool:
-    """Whether a long step gained next to nothing: a sign that the optimum lies at infinity."""
-    problem = before.problem
+def _has_run_away(line: Line, after: Point) -> bool:
+    """Whether free coefficients went far for next to nothing: the optimum is at infinity."""
+    before, problem = line.origin, after.problem
     if not problem.has_free_features or after is before:
         return False
-    minority = problem.outcome_weights.sum() - problem.outcome_weights.max()
-    return bool(before.value - after.value <= 1e-12 * minority)
+    if before.value - after.value > problem.negligible:
+        return False
+    free = problem.penalty.l1 + problem.penalty.l2 == 0
+    return Line(before, line.direction * free[:, None]).reach > MAX_REACH

@@ -69,9 +69,7 @@ def run(
     """Solve the problem of `start` with the named method."""
     problem, method = start.problem, METHODS[name]
     if obstacle := method.obstacle(problem):
-        able = ", ".join(
-            repr(name) for name, other in METHODS.items() if not other.obstacle(problem)
-        )
+        able = ", ".join(repr(key) for key, other in METHODS.items() if not other.obstacle(problem))
         raise ValueError(f"Solver {name!r} {obstacle}. For this problem use one of {able}.")
     if (
         problem.intercept

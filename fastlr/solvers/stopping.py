@@ -1,7 +1,8 @@
 """Lower bounds on the optimum. A fit has converged when its objective is within `tol` of one.
 
-Small steps and a flat objective prove nothing, so every bound here comes from duality: the
+Small steps and a flat objective prove nothing, so the bounds here come from duality: the
 loss's slopes at any point are a dual point, and the duality gap is a sum over the coefficients.
+Terms of higher order are covered by margins rather than computed.
 """
 
 import numpy as np
@@ -55,9 +56,10 @@ def floor_from_gradient(point: Point) -> float:
     decrease = reach = 0.0
     if gradient[-1].any():
         hessian = point.intercept_hessian()
-        if len(hessian) > 1:  # softmax ignores a shift of all intercepts
-            hessian = hessian + hessian.trace() / hessian.size
-        step = -np.linalg.solve(hessian, gradient[-1])
+        if len(hessian) == 1:
+            step = -gradient[-1] / hessian[0]
+        else:  # singular: softmax ignores a shift of all intercepts
+            step = -np.linalg.lstsq(hessian, gradient[-1], rcond=1e-13)[0]
         decrease = -float(step @ gradient[-1]) / 2
         reach = 0.0 if problem.quadratic else 2 * float(np.abs(step).max())
         gradient = gradient + point.intercept_product(step)

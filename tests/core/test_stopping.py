@@ -85,3 +85,27 @@ def test_tol_means_the_same_at_any_size(solver, tol):
     fit = fastlr.solve(X, y, solver=solver, tol=tol)
     assert fit.converged
     assert Reference(X, y).error(fit.coef, fit.intercept) <= tol
+
+
+def test_absent_classes_do_not_break_the_bound():
+    X, y = make_data("softmax")
+    fit, dense_labels = (
+        fastlr.solve(X, 2 * y, "softmax", solver="lbfgs"),
+        Reference(X, y, "softmax"),
+    )
+    assert dense_labels.error(fit.coef[::2], fit.intercept[::2]) < 1e-6
+
+
+def test_a_solver_that_diverges_returns_its_start():
+    X, y = make_data()
+    X = X.toarray()
+    X[:, 0] = 1.7e9 + 1e6 * X[:, 0]
+    fit = fastlr.solve(X, y, intercept=False, solver="dual-cd", max_iter=30)
+    assert not fit.converged
+    assert fit.objective <= len(y) * np.log(2) + 1e-9
+
+
+@pytest.mark.parametrize("solver", ["bfgs", "lbfgs", "cg"])
+def test_separation_is_named_however_far_the_solver_ran(solver):
+    X = make_data(n=400, p=20, density=0.3)[0].toarray()
+    assert fastlr.solve(X, X[:, 0] + X[:, 1] > 0.1, l2=0, solver=solver).status == "separated"

@@ -1,5 +1,6 @@
 """The model's Hessian as the columns of X and the rows' curvatures: for large working sets."""
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +36,13 @@ class RowTerms(NamedTuple):
 
 
 class ColumnModel(Model):
-    """Counts in `passes` how often it has read its columns."""
+    """Counts in `passes` how often it has read its columns, of which it may use `budget`."""
 
-    def __init__(self, point: Point, working_set: Array, packed: Layout, counts: Array) -> None:
+    def __init__(
+        self, point: Point, working_set: Array, packed: Layout, counts: Array, budget: float
+    ) -> None:
         super().__init__(point, working_set)
-        self.passes = 0
+        self.passes, self._budget = 0, budget
         self._columns = WorkingColumns(packed, self.features, self.classes)
         self._work = counts[self.features].astype(np.int64) + COLUMN_OVERHEAD
         self._everything = self._split(np.arange(len(self.x)))
@@ -55,6 +58,10 @@ class ColumnModel(Model):
         self._means = sums / self._totals[self.classes]
         self._spreads = np.maximum(self.diagonal - self._means * sums, 1e-6 * self.diagonal)
         self._centred = point.problem.intercept and len(curvatures) == 1
+
+    @property
+    def exhausted(self) -> bool:
+        return self.passes > self._budget
 
     def sweep(self, order: Array) -> float:
         self.passes += 2
@@ -98,7 +105,8 @@ class ColumnModel(Model):
             along = np.bincount(classes, scaled_means * residual, width) / denominators
             return inverses * residual - scaled_means * along[classes]
 
-        steps = conjugate_gradient(product, precondition, -slopes)
+        allowed = int(min(max(self._budget - self.passes, 20) / 2, 1e6))
+        steps = islice(conjugate_gradient(product, precondition, -slopes), allowed)
         for target in targets_on_face(steps, x, signs, curvatures, accuracy):
             move = target - x
             change = curved(move)

@@ -37,6 +37,6 @@ def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tu
         model.descend_on_support(gradient, accuracy)
         gradient = model.gradient()
         decrease, gap = model.decrease(gradient), model.gap(gradient)
-        if gap <= goal or (gap < 3 * accuracy * before and decrease > goal):
+        if gap <= goal or model.exhausted or (gap < 3 * accuracy * before and decrease > goal):
             break
     return decrease, gap

@@ -61,6 +61,11 @@ class Model(ABC):
         gradient = point.loss_gradient.ravel()[working_set]
         self.coordinates = Coordinates(self.x, gradient, *self.penalty)
 
+    @property
+    def exhausted(self) -> bool:
+        """Whether another kind of model would by now have been cheaper."""
+        return False
+
     @abstractmethod
     def sweep(self, order: Array) -> float:
         """Update each of these coordinates in turn, and return what the model gained."""

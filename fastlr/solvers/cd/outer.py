@@ -124,9 +124,10 @@ class _WorkingSetNewton:
         cells = float(len(distinct) * width) ** 2
         factoring = float(len(features)) ** 3 / 3 / BLAS_ADVANTAGE
         gram_cost = products * max(width * (width - 1) / 2, 1) + 30 * cells + factoring
-        if gram_cost <= self._passes * pass_cost and memory.fits(8 * cells):
+        budget = gram_cost / pass_cost if memory.fits(8 * cells) else np.inf
+        if budget <= self._passes:
             return GramModel(point, working_set)
-        return ColumnModel(point, working_set, columns.packed(problem.pool), counts)
+        return ColumnModel(point, working_set, columns.packed(problem.pool), counts, 2 * budget)
 
 
 def _noise(point: Point) -> float:
