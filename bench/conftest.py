@@ -10,6 +10,9 @@ from bench.data import NotInstalledError
 from bench.judge import ACCURACY
 from bench.timing import Timing, Worker, rounds_for, stopwatch
 
+# These are long, so `pytest bench/` passes them over and they run only when named.
+collect_ignore = ["test_cluster.py", "test_paths.py"]
+
 ROWS = pytest.StashKey[list]()
 
 

@@ -5,7 +5,6 @@ pytest bench/test_cluster.py -s
 
 import tracemalloc
 from functools import partial
-from pathlib import Path
 
 import dask
 import pytest
@@ -21,9 +20,7 @@ N_BLOCKS = 4
 
 
 @pytest.fixture(scope="module")
-def client(pytestconfig):
-    if not any(Path(__file__).name in argument for argument in pytestconfig.args):
-        pytest.skip("name bench/test_cluster.py to run it")
+def client():
     # Dask's debugging log of recent messages would count as the fit's memory.
     with dask.config.set({"distributed.admin.low-level-log-length": 0}), local_client() as client:
         yield client

@@ -30,7 +30,7 @@ MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first stren
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
 
 
-class Method(NamedTuple):
+class Recipe(NamedTuple):
     """How each point is solved."""
 
     solver: str
@@ -72,49 +72,49 @@ def _unpenalised_fit(problem: Problem) -> Point:
     return run("auto", start, Settings(tol=1e-13), None, None).point
 
 
-def follow(problem: Problem, strengths: Array, method: Method) -> Iterator[tuple[int, Outcome]]:
+def follow(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple[int, Outcome]]:
     """Yield each place in `strengths` with its solution, from the strongest to the weakest."""
     if not compression.pays(problem, len(strengths)):
-        yield from _walk(problem, strengths, method)
+        yield from _walk(problem, strengths, recipe)
         return
     compressed = compression.Compressed(problem)
-    for k, outcome in _walk(compressed.problem, strengths, method):
+    for k, outcome in _walk(compressed.problem, strengths, recipe):
         whole, table = _scaled(problem, strengths[k]), outcome.point.table
         error = outcome.error + compressed.doubt(outcome.point)
-        if strengths[k] and error <= method.settings.tol:
+        if strengths[k] and error <= recipe.settings.tol:
             point = Point(whole, table, value=outcome.point.value)
             yield k, outcome._replace(point=point, error=error)
         else:
-            yield k, method.run(Point(whole, table))
+            yield k, recipe.run(Point(whole, table))
 
 
-def _walk(problem: Problem, strengths: Array, method: Method) -> Iterator[tuple[int, Outcome]]:
-    screen = Screen(problem, method.settings.tol)
+def _walk(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple[int, Outcome]]:
+    screen = Screen(problem, recipe.settings.tol)
     trail: list[Visit] = []
     for k in np.argsort(-strengths, kind="stable").tolist():
         strength = float(strengths[k])
-        outcome = _solve_at(problem, strength, trail, screen, method)
+        outcome = _solve_at(problem, strength, trail, screen, recipe)
         yield k, outcome
         sound = outcome.status != "separated" and np.isfinite(outcome.point.value)
         trail = [*trail[-1:], Visit(strength, outcome.point)] if sound else []
 
 
 def _solve_at(
-    problem: Problem, strength: float, trail: list[Visit], screen: Screen, method: Method
+    problem: Problem, strength: float, trail: list[Visit], screen: Screen, recipe: Recipe
 ) -> Outcome:
     whole = _scaled(problem, strength)
     if not trail:
-        return method.run(Point(whole, problem.null_model()))
+        return recipe.run(Point(whole, problem.null_model()))
     last = trail[-1]
     narrow = screen.narrow(last.point, last.strength, strength)
     if narrow is None:
-        return method.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
+        return recipe.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
     trend = _trend(trail, strength, narrow.rows)
-    outcome = method.run(_start(_scaled(narrow.problem, strength), narrow.cut(last.point), trend))
+    outcome = recipe.run(_start(_scaled(narrow.problem, strength), narrow.cut(last.point), trend))
     point = narrow.widen(outcome.point, whole)
     if outcome.status == "converged" and screen.proves(point, strength, outcome.error):
         return outcome._replace(point=point)
-    return method.run(point if outcome.status == "converged" else _start(whole, last.point, None))
+    return recipe.run(point if outcome.status == "converged" else _start(whole, last.point, None))
 
 
 def _scaled(problem: Problem, strength: float) -> Problem:

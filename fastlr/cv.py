@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastlr import memory
-from fastlr.continuation import Method, default_grid, follow, side_by_side
+from fastlr.continuation import Recipe, default_grid, follow, side_by_side
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import build_problem
 from fastlr.jit import Array
@@ -56,7 +56,7 @@ class Study:
             return default_grid(problem, count, eps)
 
     def trials(
-        self, fold: Fold, ratio: float, strengths: Array, method: Method, pool: Pool
+        self, fold: Fold, ratio: float, strengths: Array, recipe: Recipe, pool: Pool
     ) -> Iterator[tuple[int, PackedFit, float]]:
         """Yield each place in `strengths`, with the fold's fit there and its held-out loss."""
         y, offset, test_weights, seen = self.y, self.offset, fold.test_weights, np.ones(1, bool)
@@ -66,7 +66,7 @@ class Study:
             y = np.where(seen, np.cumsum(seen) - 1, 0)[y]
             offset = None if offset is None else offset[:, seen]
         problem, units = self._problem(y, offset, fold.weights, ratio, pool)
-        for k, outcome in follow(problem, fold.scale * strengths, method):
+        for k, outcome in follow(problem, fold.scale * strengths, recipe):
             fit = PackedFit.from_outcome(outcome, units)
             loss = _mean_loss(outcome.point, fold.test, test_weights)
             yield k, fit if seen.all() else _with_all_classes(fit, seen), loss
@@ -96,7 +96,7 @@ def cross_validate(
     folds: list[int],
     ratios: Array,
     strengths: Array,
-    method: Method,
+    recipe: Recipe,
     *,
     scorer: Scorer | None,
     keep_coef: bool,
@@ -114,7 +114,7 @@ def cross_validate(
         def job(number: int, pool: Pool) -> list[Trial]:
             f, r = divmod(number, len(ratios))
             fold, judge, found = make_fold(folds[f]), scorer and scorer(folds[f]), {}
-            for k, fit, loss in study.trials(fold, ratios[r], strengths[r], method, pool):
+            for k, fit, loss in study.trials(fold, ratios[r], strengths[r], recipe, pool):
                 score = judge(r, k, fit) if judge else -loss
                 if not keep_coef:
                     fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
@@ -126,7 +126,7 @@ def cross_validate(
     return [trial for trials in paths for trial in trials]
 
 
-def summarise(scores: Array) -> tuple[Array, Array]:
+def mean_and_error(scores: Array) -> tuple[Array, Array]:
     """Return the mean over the folds, on the first axis, and its standard error.
 
     A fold with no score anywhere, as for the AUC of a single class, is left out.
@@ -143,7 +143,7 @@ def choose(scores: Array, strengths: Array, rule: str) -> tuple[int, int]:
 
     `"1se"` keeps the best ratio, and takes its strongest penalty within a standard error.
     """
-    means, errors = summarise(scores)
+    means, errors = mean_and_error(scores)
     if np.isnan(means).all():
         raise ValueError("No strength has a score in every fold. Check `scoring`.")
     ties = np.where(means == np.nanmax(means), strengths, -1)

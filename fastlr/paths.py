@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from fastlr import compression, memory
 from fastlr.api import prepare
-from fastlr.continuation import Method, default_grid, follow, pass_cost, side_by_side
+from fastlr.continuation import Recipe, default_grid, follow, pass_cost, side_by_side
 from fastlr.gate.problem import Units, build_problem
 from fastlr.gate.values import (
     SMALLEST,
@@ -121,9 +121,9 @@ def read_grid(grid: Any, name: str) -> int | Array:
     return np.asarray(read_nonnegative(values, name, len(values), "values"))
 
 
-def read_method(solver: Any, tol: Any, max_iter: Any, selection: Any, random_state: Any) -> Method:
+def read_recipe(solver: Any, tol: Any, max_iter: Any, selection: Any, random_state: Any) -> Recipe:
     order = read_choice(selection, "selection", ("random", "cyclic"))
-    return Method(
+    return Recipe(
         read_choice(solver, "solver", METHODS),
         Settings(read_number(tol, "tol"), read_seed(random_state), order),
         None if max_iter is None else read_integer(max_iter, "max_iter", 0),
@@ -175,7 +175,7 @@ def path(
     -------
     Path
     """
-    method = read_method(solver, tol, max_iter, selection, random_state)
+    recipe = read_recipe(solver, tol, max_iter, selection, random_state)
     grid, eps = read_grid(strengths, "strengths"), read_number(eps, "eps", SMALLEST, 1)
     ratio = read_number(l1_ratio, "l1_ratio", 0, 1)
     A = prepare(X)
@@ -204,7 +204,7 @@ def path(
         def job(lane: int, pool: Pool) -> None:
             own = replace(problem, shards=problem.samples.split(pool), pool=pool)
             places = falling[lane::n_lanes]
-            for k, outcome in follow(own, values[places], method):
+            for k, outcome in follow(own, values[places], recipe):
                 found[places[k]] = PackedFit.from_outcome(outcome, units)
                 advance(outcome.error)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.cv import summarise
+from fastlr.cv import mean_and_error
 from fastlr.gate.values import read_integer
 from fastlr.paths import Path
 from fastlr.solvers.stopping import EPSILON
@@ -64,7 +64,7 @@ def cv(model: Any, *, ax: Any = None) -> Any:
     if not hasattr(model, "scores_"):
         raise TypeError("plot.cv needs a fitted LogisticRegressionCV, LassoCV or ElasticNetCV.")
     name, loss = ("C", "log loss") if hasattr(model, "Cs_") else ("alpha", "mean squared error")
-    means, errors = summarise(model.scores_)
+    means, errors = mean_and_error(model.scores_)
     grids = np.broadcast_to(getattr(model, f"{name}s_"), means.shape)
     chosen = getattr(model, f"{name}_")
     measure = model.scoring if isinstance(model.scoring, str) else "score"

@@ -19,7 +19,7 @@ from fastlr.estimators.solving import solve_options
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import read_choice, read_number, read_seed
 from fastlr.jit import Array
-from fastlr.paths import PackedFit, read_method, stack
+from fastlr.paths import PackedFit, read_recipe, stack
 from fastlr.scores import read_operand
 
 Split = tuple[Array, Array]  # the rows to train on, and those to hold out
@@ -100,7 +100,7 @@ class CrossValidated(LinearModel):
             make_fold,
             folds.tolist(),
             *grid,
-            read_method(*(options[name] for name in names)),
+            read_recipe(*(options[name] for name in names)),
             scorer=scorer,
             keep_coef=is_classifier(self),
             n_jobs=options["n_jobs"],

@@ -25,7 +25,7 @@ from fastlr.threads import Pool
 
 SAMPLE_ROWS = 33
 THREADED_GRAM_SIDE = 80  # from here a dense Gram matrix is work enough to gain from threads
-FAR_FROM_ZERO = 1e3  # a column's size over its spread; the square of it is lost in a Gram matrix
+FAR_FROM_ZERO = 100  # a column's size over its spread; the square of it is lost in a Gram matrix
 
 
 class Prepared:
@@ -120,7 +120,7 @@ def find_shifts(X: Layout) -> Array | None:
         return None
     low, middle, high = np.sort(sample, axis=0)[[2, SAMPLE_ROWS // 2, -3]].astype(np.float64)
     # A constant of ordinary size, such as a column of ones, is not worth a copy of X.
-    far = np.abs(middle) > FAR_FROM_ZERO * np.where(high > low, high - low, 0.1)
+    far = np.abs(middle) > FAR_FROM_ZERO * np.where(high > low, high - low, 1.0)
     if far.any() and isinstance(X, CsrRows):
         far &= column_counts(X)[columns] == n_rows(X)
     if not far.any():

@@ -27,11 +27,14 @@ class Scored(NamedTuple):
     slopes: Array
     curvatures: Array
     loss: float
-    changes: Array = np.empty((0, 0))  # on a Line: what a unit step adds to the scores
+    changes: Array = np.empty((0, 0))  # of the scores, along a Line or a tangent
 
 
 class Point:
     """A table of coefficients, which must not change. Nothing is computed until it is asked for."""
+
+    # Of a `tangent`: how its value rises as the scores where it touches all move together.
+    tilt: Array | float = 0.0
 
     def __init__(self, problem: Problem, table: Array, **known: Any) -> None:
         """`known` holds those of the lazy attributes that the caller already has."""
@@ -111,7 +114,9 @@ class Point:
         parts, pool = self.scored.parts, self.scored.pool
         pieces = np.split(scores, np.cumsum([len(rows.scores) for rows in parts[:-1]]))
         pairs = LocalShards(list(zip(parts, pieces, strict=True)), pool)
-        return Point(self.problem, self.table, scored=pairs.apply(_tangent, self.problem.loss))
+        scored = pairs.apply(_tangent, self.problem.loss)
+        tilt = scored.peek(lambda rows: curvature.curve_rows(rows.curvatures, rows.changes).sum(0))
+        return Point(self.problem, self.table, scored=scored, tilt=tilt)
 
     def _pin_intercept(self, table: Array) -> Array:
         if not self.problem.intercept:
@@ -170,8 +175,9 @@ def _stiffen(rows: Scored, extra: float) -> Scored:
 def _tangent(pair: tuple[Scored, Array], loss: Loss) -> Scored:
     rows, scores = pair
     touching = _evaluate(rows.samples, loss, np.ascontiguousarray(scores))
-    rise = np.vdot(touching.slopes, rows.scores - touching.scores)
-    return touching._replace(loss=touching.loss + float(rise))
+    changes = rows.scores - touching.scores
+    loss_here = touching.loss + float(np.vdot(touching.slopes, changes))
+    return touching._replace(loss=loss_here, changes=changes)
 
 
 def _moments(rows: Scored) -> Array:

@@ -9,6 +9,7 @@ from fastlr.jit import Array
 from fastlr.model.objective import Line, Point
 from fastlr.solvers.iterate import Iterate
 from fastlr.solvers.line_search import newton_length
+from fastlr.solvers.separation import Separation
 from fastlr.solvers.stopping import EPSILON, MAX_REACH, floor_from_model
 
 
@@ -27,7 +28,7 @@ class Move(NamedTuple):
 
 def newton(point: Point, minimise_model: Callable[[Point, Move], Step]) -> Iterator[Iterate]:
     """`minimise_model` gets the point, and how the last step went."""
-    problem = point.problem
+    problem, separation = point.problem, Separation(point.problem)
     move, last_decrease, idle = Move(), np.inf, 0
     while idle < 3:
         step = minimise_model(point, move)
@@ -49,16 +50,5 @@ def newton(point: Point, minimise_model: Callable[[Point, Move], Step]) -> Itera
             hint=step.remaining / scale + left,
             floor=floor,
             can_polish=step.factored and shrinking and step.decrease > 100 * EPSILON * scale,
-            separated=reach > MAX_REACH and _has_run_away(line, point),
+            separated=reach > MAX_REACH and separation.shown_by(line, point),
         )
-
-
-def _has_run_away(line: Line, after: Point) -> bool:
-    """Whether free coefficients went far for next to nothing: the optimum is at infinity."""
-    before, problem = line.origin, after.problem
-    if not problem.has_free_features or after is before:
-        return False
-    if before.value - after.value > problem.negligible:
-        return False
-    free = problem.penalty.l1 + problem.penalty.l2 == 0
-    return Line(before, line.direction * free[:, None]).reach > MAX_REACH

@@ -11,7 +11,7 @@ from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.linear import Operator, conjugate_gradient
 from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.scaling import Scaling
-from fastlr.solvers.stopping import least_curvatures
+from fastlr.solvers.stopping import EPSILON, least_curvatures
 
 MAX_PRODUCTS = 2000  # for one model
 
@@ -74,13 +74,14 @@ class _TruncatedModels:
 
         The preconditioned steps that follow are then small corrections.
         """
-        scaling = Scaling(start)
-        scaling.inverses[:-1] = scaling.inverses[:-1].min(
-            where=scaling.inverses[:-1] > 0, initial=1e300
-        )
+        scaled, plain, residual = Scaling(start), Scaling(start), -start.gradient
+        inverses = plain.inverses[:-1]
+        inverses[:] = inverses.min(where=inverses > 0, initial=1e300)
         direction, left = np.zeros_like(start.table), start.value
-        for count, step, gain in self._steps(start, scaling.precondition, -start.gradient):
+        for count, step, gain in self._steps(start, plain.precondition, residual):
             direction, left = step, left - gain
-            if count * gain <= self._tol * left + start.problem.rounding:
+            # Gains also dwindle on a plateau, while the small columns wait for their turn.
+            goal = self._tol * max(left, EPSILON * start.value)
+            if count * gain <= goal and np.vdot(residual, scaled.precondition(residual)) <= goal:
                 break
         return Point(start.problem, start.table + direction)

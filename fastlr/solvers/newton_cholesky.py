@@ -46,8 +46,7 @@ class _FactoredModel:
 
 def _worth_polishing(problem: Problem) -> bool:
     """Unpenalised coefficients are read digit by digit; the others only get what is nearly free."""
-    cheap = problem.local is not None and (problem.quadratic or problem.gram_cost < CHEAP_GRAM)
-    return cheap or problem.has_free_features
+    return problem.has_free_features or problem.quadratic or problem.gram_cost < CHEAP_GRAM
 
 
 def factor_hessian(point: Point) -> Factor:

@@ -53,7 +53,7 @@ def floor_from_model(point: Point, decrease: float, slack: float, reach: float) 
 def floor_from_gradient(point: Point) -> float:
     """Return a lower bound from the gradient, after a Newton step on the intercept alone."""
     problem, gradient = point.problem, point.loss_gradient
-    decrease = reach = 0.0
+    decrease = reach = rise = 0.0
     if gradient[-1].any():
         hessian = point.intercept_hessian()
         if len(hessian) == 1:
@@ -61,10 +61,11 @@ def floor_from_gradient(point: Point) -> float:
         else:  # singular: softmax ignores a shift of all intercepts
             step = -np.linalg.lstsq(hessian, gradient[-1], rcond=1e-13)[0]
         decrease = -float(step @ gradient[-1]) / 2
+        rise = float(np.sum(step * point.tilt))
         reach = 0.0 if problem.quadratic else 2 * float(np.abs(step).max())
         gradient = gradient + point.intercept_product(step)
     slack = gap(problem.penalty, point.table[:-1], gradient, point.value)
-    return floor_from_model(point, decrease, slack, reach)
+    return floor_from_model(point, decrease, slack - rise, reach)
 
 
 def relative_error(point: Point, floor: float) -> float:

@@ -83,3 +83,28 @@ def test_dense_data_that_is_mostly_zeros_equals_its_sparse_form():
     np.testing.assert_allclose(
         fastlr.solve(X.toarray(), y).coef, fastlr.solve(X, y).coef, atol=1e-9
     )
+
+
+@pytest.mark.parametrize("scale", [1e3, 1e5])
+def test_one_large_column_does_not_lead_least_squares_from_the_least_norm(scale):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(300, 900)) * (rng.random((300, 900)) < 0.02)
+    X[:, 0], y = scale * rng.normal(size=300), rng.normal(size=300)
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean())[0]
+    for solver in "auto", "newton-cg":
+        fit = fastlr.solve(sp.csr_array(X), y, "squared", l2=0, solver=solver)
+        assert np.linalg.norm(fit.coef - expected) < 1e-5 * np.linalg.norm(expected)
+
+
+def test_a_rare_feature_of_one_class_is_named_as_separation_without_a_long_chase():
+    X = zipf_rows(4000, 3000, 5, "ones")
+    y = draw_targets(X, "logistic", np.random.default_rng(1))
+    fit = fastlr.solve(X, y, l2=0, max_iter=30)
+    assert (fit.status, fit.n_iter < 30) == ("separated", True)
+
+
+def test_a_weakly_penalised_separating_feature_is_not_blamed_on_a_free_one():
+    X = np.random.default_rng(4).normal(size=(400, 5))
+    y = draw_targets(X, "logistic", np.random.default_rng(5))
+    X[:, 4] = 100 * np.isin(np.arange(400), np.flatnonzero(y)[:3])
+    assert fastlr.solve(X, y, l2=1e-8, penalty_factor=[0, 1, 1, 1, 1]).converged

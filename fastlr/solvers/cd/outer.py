@@ -65,9 +65,7 @@ class _WorkingSetNewton:
         settled = decrease <= (goal if problem.has_free_features else 1e-8 * goal)
         slack = _slack(point, direction) if settled and not self._damping else np.inf
         cheap = isinstance(model, GramModel) and self._passes == USUAL_PASSES
-        cheap &= problem.has_free_features or bool(
-            problem.local and decrease > POLISHED * point.value
-        )
+        cheap &= problem.has_free_features or decrease > POLISHED * point.value
         if remaining <= goal:
             remaining = 0.0
         if not problem.quadratic and not problem.smooth:
