@@ -11,7 +11,7 @@ from fastlr.model.losses import SquaredLoss
 from fastlr.model.problem import Samples
 from fastlr.progress import progress_bar
 from fastlr.solvers.sgd.descent import Descent
-from fastlr.solvers.sgd.rules import Rule
+from fastlr.solvers.sgd.rules import Method
 from fastlr.solvers.sgd.state import State
 from fastlr.solvers.shuffle import Shuffler
 
@@ -32,7 +32,7 @@ class Stopping(NamedTuple):
 
 
 def first_state(
-    samples: Samples, method: Rule, average: int, positive: bool, start: Array | None, rows: int
+    samples: Samples, method: Method, average: int, positive: bool, start: Array | None, rows: int
 ) -> State:
     """Return a state at the table `start`, which scale-aware steps trust as they would `rows`."""
     state = State.empty(samples.X.n_columns, method.loss.width(), average, positive)
@@ -45,7 +45,7 @@ def first_state(
     return state
 
 
-def _base_rate(samples: Samples, method: Rule) -> Array:
+def _base_rate(samples: Samples, method: Method) -> Array:
     """Return an intercept that spares scale-aware steps a long way."""
     _, y, weights, offset = samples
     width, loss = method.loss.width(), getattr(method.loss, "binary", method.loss)
@@ -62,7 +62,7 @@ def _base_rate(samples: Samples, method: Rule) -> Array:
 
 
 def learn_batch(
-    state: State, samples: Samples, method: Rule, seed: int | None, commit: Callable[[], Any]
+    state: State, samples: Samples, method: Method, seed: int | None, commit: Callable[[], Any]
 ) -> None:
     """Pass over the rows once, shuffled unless `seed` is None, and then `commit`.
 
@@ -78,7 +78,7 @@ def learn_batch(
 def learn_epochs(
     state: State,
     samples: Samples,
-    method: Rule,
+    method: Method,
     seed: int | None,
     stopping: Stopping,
     verbose: int,
@@ -119,7 +119,7 @@ class _Plan:
     Cooling the steps over the last epochs removes most of SGD's noise.
     """
 
-    def __init__(self, method: Rule, stopping: Stopping) -> None:
+    def __init__(self, method: Method, stopping: Stopping) -> None:
         max_iter, self._hurried = stopping.max_iter, stopping.score is not None
         self.end, self.settled = max_iter, False
         self._schedule = method.schedule

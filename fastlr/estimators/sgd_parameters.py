@@ -15,7 +15,7 @@ from fastlr.gate.values import (
 )
 from fastlr.jit import Array
 from fastlr.model.losses import AnyLoss
-from fastlr.solvers.sgd.rules import SCHEDULES, Rule, Schedule
+from fastlr.solvers.sgd.rules import SCHEDULES, Method, Schedule
 from fastlr.streams import Stopping
 
 
@@ -75,7 +75,7 @@ class SGDParameters:
         self.penalty_factor = penalty_factor
         self.positive = positive
 
-    def _read_method(self, loss: AnyLoss, n_features: int) -> Rule:
+    def _read_method(self, loss: AnyLoss, n_features: int) -> Method:
         read_number(self.epsilon, "epsilon")  # only for losses that fastlr lacks
         alpha = read_number(self.alpha, "alpha")
         l1, l2 = (alpha * share for share in self._read_penalty_shares())
@@ -96,7 +96,7 @@ class SGDParameters:
         intercept = read_flag(self.fit_intercept, "fit_intercept")
         standardize = read_flag(self.standardize, "standardize")
         varied = None if factors is None else factors_of
-        return Rule(loss, l1, l2, varied, intercept, standardize, self._read_schedule(alpha))
+        return Method(loss, l1, l2, varied, intercept, standardize, self._read_schedule(alpha))
 
     def _read_penalty_shares(self) -> tuple[float, float]:
         penalty = read_choice(self.penalty, "penalty", ("l2", "l1", "elasticnet", None))

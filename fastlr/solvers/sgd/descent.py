@@ -19,7 +19,7 @@ from fastlr.solvers.sgd.records import (
     Records,
     retune,
 )
-from fastlr.solvers.sgd.rules import Profile, Rule, choose_rule, level_at
+from fastlr.solvers.sgd.rules import Method, Profile, choose_rule, level_at
 from fastlr.solvers.sgd.state import Batch, State
 from fastlr.solvers.sgd.steps import WEIGHT, Upkeep, run_rows
 from fastlr.solvers.sgd.tuning import tune, widen_records
@@ -34,7 +34,7 @@ EXPLOSION = 1e6  # a squared error this many times the target's own square has d
 class Descent:
     """A state, tuned to a batch. Setting it up and each epoch cost O(the batch's entries)."""
 
-    def __init__(self, state: State, batch: Batch, samples: Samples, method: Rule) -> None:
+    def __init__(self, state: State, batch: Batch, samples: Samples, method: Method) -> None:
         _, y, weights, offset = self._samples = samples
         self._state, self._batch, self._method = state, batch, method
         totals, schedule = state.totals, method.schedule

@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
         return self.scale_aware and (self.name == "auto" or self.by_feature)
 
 
-class Rule(NamedTuple):
+class Method(NamedTuple):
     """What is minimised, for each unit of weight, and by what steps."""
 
     loss: AnyLoss

@@ -7,11 +7,11 @@ from fastlr.jit import Array
 from fastlr.matrix.layouts import Layout, OnesRows
 from fastlr.solvers.sgd.census import mean_and_variance
 from fastlr.solvers.sgd.records import GRADIENTS, L1, L2, PIVOT, Records, retune
-from fastlr.solvers.sgd.rules import Rule, level_at
+from fastlr.solvers.sgd.rules import Method, Rule, level_at
 from fastlr.solvers.sgd.state import State, Totals
 
 
-def widen_records(state: State, X: Layout, method: Rule) -> None:
+def widen_records(state: State, X: Layout, method: Method) -> None:
     """Give all records the fields that this batch is the first to need."""
     records, totals = state.records, state.totals
     if not totals.n_batches:
@@ -36,7 +36,7 @@ def tune(
     totals: Totals,
     columns: Array | slice,
     scales: Array,
-    method: Rule,
+    method: Method,
     rule: Rule,
 ) -> None:
     """Give the batch's features their own penalties and first steps, at the same coefficients."""
