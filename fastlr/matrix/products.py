@@ -120,7 +120,8 @@ def suits_blas(X: Layout, table: Array) -> bool:
 
 def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
     """Yield float64 blocks of rows, so that float32 data is never converted all at once."""
-    for rows in _row_blocks(X):
+    whole = isinstance(X, DenseRows) and X.values.dtype == np.float64
+    for rows in [slice(0, n_rows(X))] if whole else _row_blocks(X):
         yield rows, to_dense(slice_rows(X, rows))
 
 

@@ -20,8 +20,9 @@ def curve(curvatures: Array, i: int, changes: Array, at: int) -> None:
     for c in range(curvatures.shape[1]):
         total += curvatures[i, c]
         weighted += curvatures[i, c] * changes[at, c]
+    mean = weighted / total
     for c in range(curvatures.shape[1]):
-        changes[at, c] = curvatures[i, c] * (changes[at, c] - weighted / total)
+        changes[at, c] = curvatures[i, c] * (changes[at, c] - mean)
 
 
 @inline
@@ -54,9 +55,10 @@ def trace(curvatures: Array) -> float:
 
 def curve_rows(curvatures: Array, changes: Array) -> Array:
     """Return each row of `changes` times that row's Hessian."""
-    curved = curvatures * changes
-    if curvatures.shape[1] > 1:
-        curved -= curvatures * (_totals(curved) / _totals(curvatures))
+    if curvatures.shape[1] == 1:
+        return curvatures * changes
+    curved = np.array(np.broadcast_to(changes, curvatures.shape), order="C")
+    _curve_rows(curvatures, curved)
     return curved
 
 
@@ -100,6 +102,12 @@ def hessian(X: Layout, curvatures: Array) -> Array:
 
 def _totals(curvatures: Array) -> Array:
     return np.einsum("ic->i", curvatures)[:, None] + TINY
+
+
+@kernel
+def _curve_rows(curvatures: Array, changes: Array) -> None:
+    for i in range(len(changes)):
+        curve(curvatures, i, changes, i)
 
 
 @kernel

@@ -74,10 +74,13 @@ def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[s
 
 
 def _is_easy(problem: Problem) -> bool:
-    """Judge the Hessian's trace from the first rows."""
+    """Judge the Hessian's trace at the null model, from the first rows."""
     X, _, weights, _ = problem.samples
     norms = row_norms(slice_rows(X, slice(0, min(problem.n_rows, 200))))
-    trace = problem.loss.max_curvature * weights.sum() * norms.mean()
+    trace = weights.sum() * norms.mean()
+    if not problem.quadratic:
+        shares = problem.outcome_weights / weights.sum()
+        trace *= (shares * (1 - shares)).max()
     return bool(trace < EASY * problem.penalty.l2[:-1].min())
 
 
@@ -114,13 +117,13 @@ def _while_fast(
     solver: Solver, patience: float, start: Point, settings: Settings
 ) -> Iterator[Iterate]:
     """Run a row solver for as long as its recent rate promises an end within `patience` epochs."""
-    hints = []
+    logs = []
     for iterate in solver(start, settings):
         yield iterate
-        hints.append(max(iterate.hint, 1e-300))
-        if len(hints) >= 8:
-            window = len(hints) // 2
-            rate = log(hints[-window - 1] / min(hints[-2:])) / window
-            to_go = max(log(hints[-1] / max(settings.tol, 1e-16)), 1.0)
-            if not to_go < patience * rate or len(hints) > 2 * patience:
+        logs.append(log(max(iterate.hint, 1e-300)))
+        if len(logs) >= 8:
+            window = len(logs) // 2
+            rate = (logs[-window - 1] - min(logs[-2:])) / window
+            to_go = max(logs[-1] - log(max(settings.tol, 1e-16)), 1.0)
+            if not to_go < patience * rate or len(logs) > 2 * patience:
                 return

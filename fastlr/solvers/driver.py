@@ -62,9 +62,8 @@ class StopTest:
         if error == np.inf:
             hopeless = settled or self.passes(guess)
         else:  # twice the progress since the last measure would not be enough
-            hopeless = settled and not self.passes(
-                error * min(error / (last_error or np.inf), 1.0) ** 2
-            )
+            progress = min(error / (last_error or np.inf), 1.0)
+            hopeless = settled and not self.passes(error * progress**2)
         if hopeless:
             error = self.appeal(iterate.point)
         if (self.passes(guess) or self._refereed) and iterate.hint > 0 and error < np.inf:
