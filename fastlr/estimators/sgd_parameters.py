@@ -107,7 +107,9 @@ class SGDParameters:
 
     def _read_schedule(self, alpha: float) -> Schedule:
         name = read_choice(self.learning_rate, "learning_rate", SCHEDULES)
-        eta0 = None if self.eta0 is None else read_number(self.eta0, "eta0", SMALLEST)
+        # Zero is older scikit-learn's default, for the one schedule that has no use for `eta0`.
+        unset = self.eta0 is None or (name == "optimal" and self.eta0 == 0)
+        eta0 = None if unset else read_number(self.eta0, "eta0", SMALLEST)
         power = self._default_power if self.power_t is None else self.power_t
         if name == "auto" and (eta0 is not None or self.power_t is not None):
             name = "invscaling"  # the schedule that these two describe
