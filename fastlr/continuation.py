@@ -63,10 +63,10 @@ def default_grid(problem: Problem, count: int, eps: float) -> Array:
 
 def _unpenalised_fit(problem: Problem) -> Point:
     """Return the optimum under an endless penalty, to rounding level."""
-    l1, l1_negative, l2 = problem.penalty
+    _, l1_negative, l2 = problem.penalty
     if not (problem.has_free_features or len(problem.samples.offset)):
         return Point(problem, problem.null_model())
-    wall = np.where(l1 + l2 > 0, LARGEST, 0.0)
+    wall = np.where(problem.penalty.free(), 0.0, LARGEST)
     walled = replace(problem, penalty=Penalty(wall, np.maximum(wall, l1_negative), 0 * l2))
     start = Point(walled, problem.null_model())
     return run("auto", start, Settings(tol=1e-13), None, None).point

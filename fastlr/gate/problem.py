@@ -183,7 +183,7 @@ def _deviations(blocks: Shards, total_weight: float) -> Array:
 def _refuse_vanishing_columns(blocks: Shards, penalty: Penalty) -> None:
     """Without a penalty, a column whose squares underflow would pass for an empty one."""
     squares = blocks.sum(lambda rows: column_moments(rows.X, np.ones(len(rows.y))))[:-1, 1]
-    suspects = (squares < SMALLEST**2) & (penalty.l1 + penalty.l2 == 0)[:-1]
+    suspects = (squares < SMALLEST**2) & penalty.free()[:-1]
     if suspects.any() and blocks.sum(_magnitude, suspects) > 0:
         raise ValueError(f"X has an unpenalised column of values below {SMALLEST}; rescale it.")
 

@@ -25,6 +25,10 @@ class Penalty(NamedTuple):
         """Return the slope and the curvature along `direction`, just `ahead` or just behind."""
         return _along(self.l1, self.l2, table, direction, 1.0 if ahead else -1.0)
 
+    def free(self) -> Array:
+        """Return which rows of the table have no penalty; the intercept's is one of them."""
+        return self.l1 + self.l2 == 0
+
     def take(self, features: Array) -> "Penalty":
         return Penalty(self.l1[features], self.l1_negative[features], self.l2[features])
 

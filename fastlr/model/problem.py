@@ -74,7 +74,7 @@ class Problem:
     @lazy
     def has_free_features(self) -> bool:
         """Whether some feature has no penalty at all."""
-        return not (self.strongly_convex or (self.penalty.l1 + self.penalty.l2)[:-1].all())
+        return not self.strongly_convex and bool(self.penalty.free()[:-1].any())
 
     @lazy
     def n_rows(self) -> int:

@@ -27,11 +27,7 @@ class Separation:
         if gain > problem.negligible:
             return False
         # An outlier also makes long steps that gain little, but not this little.
-        return Line(before, line.direction * self._free[:, None]).reach > MAX_REACH
-
-    @lazy
-    def _free(self) -> Array:
-        return self._problem.penalty.l1 + self._problem.penalty.l2 == 0
+        return Line(before, line.direction * problem.penalty.free()[:, None]).reach > MAX_REACH
 
     @lazy
     def _one_feature_separates(self) -> bool:
@@ -40,13 +36,12 @@ class Separation:
         net, gross = problem.shards.sum(_agreement, problem.shape[1])
         may_fall = problem.penalty.l1_negative[:-1, None] == 0
         helps = np.where(may_fall, np.abs(net), net) > (1 - 1e-14) * gross
-        return bool(helps[self._free[:-1]].any())
+        return bool(helps[problem.penalty.free()[:-1]].any())
 
 
 def _agreement(rows: Samples, width: int) -> Array:
     """Return each column's sum with the sign of the outcome, and its sum of magnitudes."""
     X, y = to_scipy(rows.X), rows.y[:, None]
     outcomes = y if width == 1 else y == np.arange(width)
-    signed = (2 * outcomes - 1) * (rows.weights[:, None] > 0).astype(float)
-    present = np.broadcast_to(rows.weights[:, None] > 0, signed.shape).astype(float)
-    return np.array([X.T @ signed, abs(X.copy()).T @ present])
+    present = np.broadcast_to(rows.weights[:, None] > 0, outcomes.shape).astype(float)
+    return np.array([X.T @ ((2 * outcomes - 1) * present), abs(X.copy()).T @ present])
