@@ -61,7 +61,7 @@ def test_batches_in_order_equal_one_epoch(average):
     assert_allclose(streamed.coef_, model.fit(X, y).coef_, atol=1e-12)
 
 
-@pytest.mark.parametrize("options", RULES, ids=str)
+@pytest.mark.parametrize("options", RULES, ids=" ".join)
 def test_pickling_and_reading_between_batches_changes_no_bit(options):
     parts = batches(*make_data(p=200, density=0.02), 10)
     model = SGDClassifier("log_loss", **options)
@@ -76,7 +76,7 @@ def test_pickling_and_reading_between_batches_changes_no_bit(options):
     assert_array_equal(resumed.intercept_, straight.intercept_)
 
 
-@pytest.mark.parametrize("options", RULES, ids=str)
+@pytest.mark.parametrize("options", RULES, ids=" ".join)
 def test_a_batch_does_not_pay_for_the_width(options):
     X, y = make_data(p=50)
     X = sp.csr_array((X.data, X.indices * 80_000, X.indptr), shape=(120, 2**22))
@@ -91,7 +91,7 @@ def test_a_batch_does_not_pay_for_the_width(options):
     assert model.coef_.shape == (1, 2**22)
 
 
-@pytest.mark.parametrize("options", RULES, ids=str)
+@pytest.mark.parametrize("options", RULES, ids=" ".join)
 def test_empty_columns_change_nothing(options):
     X, y = make_data(n=240, p=50, density=0.1)
     wide = sp.csr_array((X.data, X.indices * 20, X.indptr), shape=(240, 1000))
