@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from fastlr.api import prepare, solve
 from fastlr.gate.prepared import Prepared
-from fastlr.paths import Path, path
 from fastlr.precompile import precompile
 from fastlr.results import Fit, Progress
+from fastlr.selection.paths import Path, path
 from fastlr.summary import Summary
 
 if TYPE_CHECKING:

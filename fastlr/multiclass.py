@@ -1,10 +1,7 @@
 """Many solves on one matrix, side by side on threads: classes, pairs of classes, or targets."""
 
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import CancelledError
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,51 +10,12 @@ from fastlr import memory
 from fastlr.api import solve
 from fastlr.gate.blocks import is_dask
 from fastlr.gate.prepared import Prepared
-from fastlr.gate.values import read_n_jobs, read_offset, read_seed
+from fastlr.gate.values import read_offset, read_seed
 from fastlr.jit import Array
+from fastlr.jobs import run_jobs
 from fastlr.matrix.layouts import to_scipy
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
-from fastlr.threads import open_pool, thread_count
-
-Result = TypeVar("Result")
-
-
-def run_jobs(
-    job: Callable[[int, int, Callable[..., None]], Result],
-    count: int,
-    n_jobs: int | None,
-    entries: float,
-) -> list[Result]:
-    """Return `job(k, n_threads, checkpoint)` for each k, where a job passes over `entries`.
-
-    A job may use `n_threads` threads. It must call `checkpoint` often, which raises once another
-    job has failed or the caller has pressed Ctrl-C.
-    """
-    n_threads = thread_count(read_n_jobs(n_jobs), entries)
-    n_workers = min(n_threads, count)
-    waiting, results, cancelled = iter(range(count)), {}, threading.Event()
-
-    def checkpoint(*_: Any) -> None:
-        if cancelled.is_set():
-            raise CancelledError
-
-    def work(_: int) -> None:
-        try:
-            with suppress(CancelledError):
-                for k in waiting:
-                    checkpoint()
-                    results[k] = job(k, n_threads // n_workers, checkpoint)
-        except BaseException:
-            cancelled.set()
-            raise
-
-    with open_pool(n_workers) as pool:
-        try:
-            pool.map(work, range(n_workers))
-        finally:
-            cancelled.set()  # Ctrl-C may also come while this thread waits for the others
-    return [results[k] for k in range(count)]
 
 
 def solve_each(

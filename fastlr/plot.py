@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.cv import mean_and_error
 from fastlr.gate.values import read_integer
-from fastlr.paths import Path
+from fastlr.selection.cv import mean_and_error
+from fastlr.selection.paths import Path
 from fastlr.solvers.stopping import EPSILON
 
 MAX_LINES = 1000  # more than this make a solid band

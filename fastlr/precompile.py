@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from fastlr import cache
 from fastlr.api import prepare, solve
 from fastlr.gate.values import read_choice
-from fastlr.paths import path
+from fastlr.selection.paths import path
 
 FORMATS, LOSSES = ("csr", "ones", "dense"), ("logistic", "softmax", "squared")
 DTYPES, INDEX_DTYPES = ("float64", "float32"), ("int32", "int64")

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.utils.validation import column_or_1d
 
 from fastlr.api import prepare
-from fastlr.cv import Fold, choose
 from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.cv_base import (
     CrossValidated,
@@ -18,7 +17,8 @@ from fastlr.estimators.linear import ElasticNet, read_targets
 from fastlr.estimators.summarizing import Summarized
 from fastlr.gate.values import SMALLEST, read_flag, read_number, read_vector, read_weights
 from fastlr.jit import Array
-from fastlr.paths import read_grid
+from fastlr.selection.cv import Fold, choose
+from fastlr.selection.paths import read_grid
 
 
 class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):

@@ -10,7 +10,6 @@ from sklearn.metrics import get_scorer
 
 from fastlr import memory
 from fastlr.api import prepare
-from fastlr.cv import Fold, choose
 from fastlr.estimators.base import describe_features
 from fastlr.estimators.cv_base import (
     CrossValidated,
@@ -33,7 +32,8 @@ from fastlr.gate.values import (
     read_weights,
 )
 from fastlr.jit import Array
-from fastlr.paths import PackedFit, read_grid, stack
+from fastlr.selection.cv import Fold, choose
+from fastlr.selection.paths import PackedFit, read_grid, stack
 
 # These scores infer the classes from y, and fail if one is missing.
 _NEED_EVERY_CLASS = ("neg_brier_score", "d2_brier_score", "d2_log_loss_score", "top_k_accuracy")

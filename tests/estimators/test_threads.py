@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
 from fastlr import multiclass, targets, threads
+from fastlr.jobs import run_jobs
 from tests.reference import make_data
 
 X, Y = make_data("softmax", n_classes=4)
@@ -41,7 +42,7 @@ def test_targets_in_batches(monkeypatch):
 
 @pytest.mark.parametrize(("count", "n_jobs", "each"), [(5, 1, 1), (5, 3, 1), (2, 5, 2), (1, 3, 3)])
 def test_jobs_share_the_threads_allowed(count, n_jobs, each):
-    jobs = multiclass.run_jobs(lambda k, n, _: (k, n, threading.get_ident()), count, n_jobs, 100)
+    jobs = run_jobs(lambda k, n, _: (k, n, threading.get_ident()), count, n_jobs, 100)
     assert [job[:2] for job in jobs] == [(k, each) for k in range(count)]
     assert len({threading.get_ident(), *(job[2] for job in jobs)}) * each <= n_jobs
 

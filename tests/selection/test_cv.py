@@ -16,7 +16,8 @@ from sklearn.utils.estimator_checks import (
 )
 
 import fastlr
-from fastlr import ElasticNetCV, LassoCV, LogisticRegressionCV, continuation, threads
+from fastlr import ElasticNetCV, LassoCV, LogisticRegressionCV, threads
+from fastlr.selection import continuation
 from tests.reference import make_data
 
 RNG = np.random.default_rng(0)

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr import compression, screening, threads
+from fastlr import threads
+from fastlr.selection import compression, screening
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "softmax", "squared"]

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr import compression, memory
+from fastlr import memory
 from fastlr.api import prepare
-from fastlr.continuation import Recipe, default_grid, follow, pass_cost, side_by_side
 from fastlr.gate.problem import Units, build_problem
 from fastlr.gate.values import (
     SMALLEST,
@@ -24,8 +23,11 @@ from fastlr.gate.values import (
     read_seed,
 )
 from fastlr.jit import Array
+from fastlr.jobs import pass_cost, side_by_side
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
+from fastlr.selection import compression
+from fastlr.selection.continuation import Recipe, default_grid, follow
 from fastlr.solvers.driver import Outcome
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import METHODS

@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastlr import memory
-from fastlr.continuation import Recipe, default_grid, follow, side_by_side
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import build_problem
 from fastlr.jit import Array
+from fastlr.jobs import side_by_side
 from fastlr.model.losses import evaluate_rows
 from fastlr.model.objective import Point
-from fastlr.paths import FLOATS_PER_POINT, PackedFit
 from fastlr.progress import progress_bar
+from fastlr.selection.continuation import Recipe, default_grid, follow
+from fastlr.selection.paths import FLOATS_PER_POINT, PackedFit
 from fastlr.threads import Pool, open_pool
 
 UNSEEN = -50.0  # the intercept of a class that a fold's training rows lack

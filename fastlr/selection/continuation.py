@@ -3,29 +3,23 @@
 A `problem` here has the penalty of strength 1, and so stands for all multiples of that penalty.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlr import compression
 from fastlr.gate.values import LARGEST
 from fastlr.jit import Array
-from fastlr.matrix.layouts import Layout, n_entries, n_rows
 from fastlr.model.objective import Point
 from fastlr.model.penalty import Penalty
 from fastlr.model.problem import Problem
-from fastlr.multiclass import run_jobs
-from fastlr.screening import Screen
+from fastlr.selection import compression
+from fastlr.selection.screening import Screen
 from fastlr.solvers.driver import Outcome
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import run
-from fastlr.threads import Pool, open_pool
 
-Result = TypeVar("Result")
-
-ROW_COST = 10  # entries that could be read in the time it takes to evaluate the loss
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
 
@@ -144,32 +138,3 @@ def _start(problem: Problem, last: Point, trend: Array | None) -> Point:
     table[(table * last.table <= 0) & (problem.penalty.l1_negative > 0)[:, None]] = 0
     guess = Point(problem, table)
     return guess if guess.value < start.value else start
-
-
-class _Interruptible(Pool):
-    def __init__(self, pool: Pool, checkpoint: Callable[[], None]) -> None:
-        super().__init__(pool.size)
-        self._pool, self._checkpoint = pool, checkpoint
-
-    def map(self, function: Callable[[Any], Any], shares: Sequence[Any]) -> list[Any]:
-        self._checkpoint()
-        return self._pool.map(function, shares)
-
-
-def side_by_side(
-    job: Callable[[int, Pool], Result], count: int, X: Layout, n_jobs: int | None
-) -> list[Result]:
-    """Return `job(k, pool)` for each k, from as many threads as pay.
-
-    Ctrl-C stops a job at its next pass over X, since one iteration can take many seconds.
-    """
-
-    def run_one(k: int, n_threads: int, checkpoint: Callable[[], None]) -> Result:
-        with open_pool(n_threads) as pool:
-            return job(k, _Interruptible(pool, checkpoint))
-
-    return run_jobs(run_one, count, n_jobs, pass_cost(X))
-
-
-def pass_cost(X: Layout) -> int:
-    return n_entries(X) + ROW_COST * n_rows(X)

@@ -1,0 +1,1 @@
+"""Many penalties on one matrix: paths, and cross-validation of them."""
