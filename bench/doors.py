@@ -1,48 +1,36 @@
 """Every public entry point, beside what a scikit-learn user would call. DOORS lists them.
 
-A door is a function of a Trial that returns a Match. It raises if fastlr's answer is wrong.
+A door is a function of a Trial that returns fastlr's Cost and the peer's. It raises an
+AssertionError if fastlr's answer is wrong.
 """
 
 import pickle
-from collections.abc import Callable
 from functools import cache, partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+import statsmodels.api as sm
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 
 import fastlr
 from bench.contenders import SKLEARN, certified_judge, estimator, fit_fastlr, solution
-from bench.inputs import Source
+from bench.inputs import first_rows
 from bench.judge import ACCURACY, Case, Judge
-from bench.timing import Timing, Worker
-
-
-class Trial(NamedTuple):
-    source: Source
-    form: Callable  # returns a fresh X, since scikit-learn may sort the one that it is given
-    worker: Worker
-    cap: float
-
-
-class Match(NamedTuple):
-    ours: Callable[[], Any]
-    theirs: Callable[[], Any]
-    timing: Timing | None = None  # theirs, if the search for its tolerance has already timed it
+from bench.trials import cost
 
 
 class Panel(NamedTuple):
-    """Judges several models, one for each row of `coef`, by the worst of them."""
+    """Judges the first rows of `coef`, one with each judge, by the worst of them."""
 
     case: Case
     judges: list[Judge]
 
     def error(self, coef, intercept):
-        models = zip(self.judges, coef, intercept, strict=True)
+        models = zip(self.judges, coef, intercept, strict=False)
         return max(judge.error(*model) for judge, *model in models)
 
 
@@ -51,6 +39,7 @@ SOFTMAX, LASSO = L2._replace(loss="softmax"), RIDGE._replace(l1=1, l2=0)
 L2_ORIGIN, L1_ORIGIN = Case("sweep", l2=1, intercept=False), Case("sweep", l1=1, intercept=False)
 GRID = [0.03, 0.1, 0.3, 1.0]  # of C; like STRENGTHS, it ends at the penalty of the cases above
 STRENGTHS = np.geomspace(30, 1, 10)
+N_TARGETS, N_JUDGED = 20, 2
 
 
 def judge_each_class(case, X, y):
@@ -68,9 +57,13 @@ def judge_each_strength(case, X, y):
     return Panel(case, [certified_judge(case._replace(l1=l1), X, y) for l1 in STRENGTHS])
 
 
+def judge_first_targets(case, X, Y):
+    return Panel(case, [certified_judge(case, X, y) for y in Y.T[:N_JUDGED]])
+
+
 @cache
-def judge_of(source, case, narrow, appoint):
-    return appoint(case, *source.load(case.loss, narrow))
+def judge_of(source, case, appoint=certified_judge, narrow=False, n_targets=1):
+    return appoint(case, *source.load(case.loss, narrow, n_targets))
 
 
 def fit_path(case, X, y):
@@ -101,27 +94,32 @@ fit_ovr = partial(fit_wrapped, OneVsRestClassifier)
 fit_ovo = partial(fit_wrapped, OneVsOneClassifier)
 
 
-def fitting(case, peer, ours=fit_fastlr, narrow=False, appoint=certified_judge, **options):
+def fitting(
+    case, peer, ours=fit_fastlr, appoint=certified_judge, narrow=False, n_targets=1, **options
+):
     """A fit to the judge's accuracy, against the peer at its loosest tolerance that counts."""
-    peer = SKLEARN.get(peer, peer)
 
     def door(trial):
-        X, y = trial.source.load(case.loss, narrow)
-        judge = judge_of(trial.source, case, narrow, appoint)
-        fit = partial(ours, case, trial.form(X), y, **options)
-        assert judge.error(*fit()) <= ACCURACY, "fastlr missed the optimum"
-        timing = trial.worker.time(peer, trial.form(X), y, judge, trial.cap)
-        return Match(fit, partial(peer, case, trial.form(X), y, timing.tol), timing)
+        X, y = trial.source.load(case.loss, narrow, n_targets)
+        judge = judge_of(trial.source, case, appoint, narrow, n_targets)
+        our_cost = cost(partial(ours, case, trial.form(X), y, **options))
+        assert judge.error(*our_cost.result) <= ACCURACY, "fastlr missed the optimum"
+        return our_cost, trial.fit_peer(SKLEARN.get(peer, peer), X, y, judge, our_cost)
 
     return door
 
 
-def calling(prepare, loss="logistic"):
+def fitting_targets(case, peer, **options):
+    return fitting(case, peer, appoint=judge_first_targets, n_targets=N_TARGETS, **options)
+
+
+def calling(prepare, loss="logistic", narrow=False):
     """The same call on both libraries, as returned by `prepare(library, X, y)`."""
 
     def door(trial):
-        X, y = trial.source.load(loss)
-        return Match(*(prepare(library, trial.form(X), y) for library in (fastlr, linear_model)))
+        X, y = trial.source.load(loss, narrow)
+        our_cost = cost(prepare(fastlr, trial.form(X), y))
+        return our_cost, trial.call_peer(prepare(linear_model, trial.form(X), y))
 
     return door
 
@@ -130,8 +128,9 @@ def tuning(build, case, peer):
     """Fits by `build(library, n_rows, **options)`, the peer's at the tol that `case` needs."""
 
     def door(trial):
-        tol = fitting(case, peer)(trial).timing.tol
-        assert tol is not None, "scikit-learn did not reach the accuracy within the cap"
+        data, judge = trial.source.load(case.loss), judge_of(trial.source, case)
+        _, reached, tol = trial.search(SKLEARN[peer], *data, judge, trial.cap)
+        assert reached, "scikit-learn did not reach the accuracy within the cap"
 
         def prepare(library, X, y):
             options = {} if library is fastlr else {"tol": tol, "max_iter": 100_000}
@@ -143,16 +142,32 @@ def tuning(build, case, peer):
 
 
 def using(action, case=L2):
-    """Call `action(model, X)` on a fitted model of each library."""
+    """Call `action(model, X, y)` on a model of each library. A rough fit predicts as fast."""
 
     def prepare(library, X, y):
-        return action(estimator(library, case, len(y)).fit(X, y), X)
+        model = estimator(library, case, len(y), max_iter=1)
+        return action(model.fit(first_rows(X, 1_000), y[:1_000]), X, y)
 
     return calling(prepare, case.loss)
 
 
 def predicting(method, case=L2, rows=None):
-    return using(lambda model, X: partial(getattr(model, method), X[:rows] if rows else X), case)
+    return using(lambda model, X, _: partial(getattr(model, method), first_rows(X, rows)), case)
+
+
+def summary(loss, library, X, y):
+    """Fit and test the coefficients. scikit-learn cannot, so the peer is statsmodels."""
+
+    def ours():
+        model = fastlr.LinearRegression() if loss == "squared" else fastlr.LogisticRegression(None)
+        return model.fit(X, y).summary(X, y).p_value
+
+    def theirs():
+        design = np.column_stack([np.ones(len(y)), X.toarray() if sp.issparse(X) else X])
+        fit = sm.OLS(y, design).fit() if loss == "squared" else sm.Logit(y, design).fit(disp=False)
+        return fit.pvalues, fit.conf_int(), fit.aic
+
+    return ours if library is fastlr else theirs
 
 
 def descending(name, target, **options):
@@ -164,7 +179,7 @@ def descending(name, target, **options):
 
 
 def partial_fit(library, X, y, rows):
-    model, X, y = library.SGDClassifier(loss="log_loss"), X[:rows], y[:rows]
+    model, X, y = library.SGDClassifier(loss="log_loss"), first_rows(X, rows), y[:rows]
     return partial(model.partial_fit(X, y, classes=[0, 1]).partial_fit, X, y)
 
 
@@ -180,7 +195,7 @@ def linear_cv(name, library, n_rows, **options):
     return getattr(library, name)(alphas=STRENGTHS / n_rows, cv=3, n_jobs=-1, **options)
 
 
-DOORS = {
+FITS = {
     "logistic": fitting(L2, "lbfgs"),
     "logistic-l1": fitting(L1_ORIGIN, "liblinear"),
     "logistic-elasticnet": fitting(L1_ORIGIN._replace(l2=1), "saga"),
@@ -192,6 +207,13 @@ DOORS = {
     "Ridge": fitting(RIDGE, "auto"),
     "Lasso": fitting(LASSO, "cd"),
     "ElasticNet": fitting(LASSO._replace(l2=1), "cd"),
+    "LinearRegression-targets": fitting_targets(
+        RIDGE._replace(l2=0), "LinearRegression", narrow=True
+    ),
+    "Ridge-targets": fitting_targets(RIDGE, "auto"),
+    "Lasso-targets": fitting_targets(LASSO, "cd"),
+    "summary": calling(partial(summary, "logistic"), narrow=True),
+    "summary-regression": calling(partial(summary, "squared"), "squared", narrow=True),
     "solve": fitting(L2_ORIGIN, "liblinear", ours=fit_solve),
     "solver-cd": fitting(L1_ORIGIN, "liblinear", solver="cd"),
     "solver-dual-cd": fitting(L2_ORIGIN, "liblinear dual", solver="dual-cd"),
@@ -203,20 +225,13 @@ DOORS = {
     "solver-lbfgs": fitting(L2, "lbfgs", solver="lbfgs"),
     "solver-newton-cg": fitting(L2, "newton-cg", solver="newton-cg"),
     "solver-newton-cholesky": fitting(L2, "newton-cholesky", solver="newton-cholesky", narrow=True),
+    "solver-admm": fitting(L2, "lbfgs", solver="admm"),
     "SGDClassifier": descending("SGDClassifier", "logistic", loss="log_loss"),
     "SGDClassifier-hinge": descending("SGDClassifier", "logistic"),
     "SGDClassifier-multiclass": descending("SGDClassifier", "softmax"),
     "SGDRegressor": descending("SGDRegressor", "squared"),
     "partial_fit": calling(partial(partial_fit, rows=1_000)),
     "partial_fit-one-row": calling(partial(partial_fit, rows=1)),
-    "predict": predicting("predict"),
-    "predict-regression": predicting("predict", RIDGE),
-    "decision_function": predicting("decision_function"),
-    "predict_proba": predicting("predict_proba"),
-    "predict_proba-softmax": predicting("predict_proba", SOFTMAX),
-    "predict_proba-one-row": predicting("predict_proba", rows=1),
-    "predict_log_proba": predicting("predict_log_proba"),
-    "pickle": using(lambda model, _: lambda: pickle.loads(pickle.dumps(model))),
     "GridSearchCV": tuning(grid_search, L2, "lbfgs"),
     "path": fitting(
         LASSO._replace(intercept=False), fit_lasso_path, fit_path, appoint=judge_each_strength
@@ -227,3 +242,20 @@ DOORS = {
         partial(linear_cv, "ElasticNetCV"), LASSO._replace(l1=0.5, l2=0.5), "cd"
     ),
 }
+USES = {
+    "predict": predicting("predict"),
+    "predict-softmax": predicting("predict", SOFTMAX),
+    "predict-regression": predicting("predict", RIDGE),
+    "decision_function": predicting("decision_function"),
+    "decision_function-softmax": predicting("decision_function", SOFTMAX),
+    "predict_proba": predicting("predict_proba"),
+    "predict_proba-softmax": predicting("predict_proba", SOFTMAX),
+    "predict_proba-one-row": predicting("predict_proba", rows=1),
+    "predict_log_proba": predicting("predict_log_proba"),
+    "score": using(lambda model, X, y: partial(model.score, X, y)),
+    "score-regression": using(lambda model, X, y: partial(model.score, X, y), RIDGE),
+    "pickle": using(lambda model, *_: lambda: pickle.loads(pickle.dumps(model))),
+}
+DOORS = FITS | USES
+# Between them, these calls take every route by which X is converted.
+EVERY_FORM = {"logistic", "Ridge", "SGDClassifier", *USES}

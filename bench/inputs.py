@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import polars as pl
+import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from bench.data import measurements, planted_target, word_counts
@@ -23,6 +24,7 @@ SPARSE_FORMS = {
     "csr-unsorted": lambda X: X.copy(),  # as TfidfVectorizer left it
     "csr-float32": lambda X: X.sorted_indices().astype(np.float32),
     "csc": lambda X: X.tocsc(),
+    "coo": lambda X: X.tocoo(copy=True),
 }
 FORMS = SPARSE_FORMS | {
     "dense-c": np.array,
@@ -31,6 +33,13 @@ FORMS = SPARSE_FORMS | {
     "pandas": lambda X: pd.DataFrame(X).add_prefix("x"),
     "polars": lambda X: pl.DataFrame(X, orient="row"),
 }
+
+
+def first_rows(X, count):
+    """Return so many rows, or all for None, in the form of X."""
+    if count is None:
+        return X
+    return X.tocsr()[:count].asformat(X.format) if sp.issparse(X) else X[:count]
 
 
 def vectorised_text(rng, n_rows, n_words, length):
@@ -46,8 +55,8 @@ class Source(NamedTuple):
     scale: float
 
     @cache  # noqa: B019  (there are six sources, and they last as long as the sweep)
-    def load(self, loss, narrow=False):
-        """Return X and y. A `narrow` X suits the solvers that hold a square matrix."""
+    def matrix(self, narrow):
+        """A `narrow` X suits the solvers that hold a square matrix."""
         rng = np.random.default_rng(1)
         n_rows, n_words, length, n_columns = SIZES[self.size]
         n_rows = max(200, int(n_rows * self.scale))
@@ -57,4 +66,10 @@ class Source(NamedTuple):
             X = measurements(rng, n_rows, n_columns)
         values = X.data if self.sparse else X
         values[:] = values.astype(np.float32)  # so that every form has the same optimum
-        return X, planted_target(rng, X, loss)
+        return X
+
+    @cache  # noqa: B019
+    def load(self, loss, narrow=False, n_targets=1):
+        X, rng = self.matrix(narrow and self.sparse), np.random.default_rng(2)
+        targets = [planted_target(rng, X, loss) for _ in range(n_targets)]
+        return X, targets[0] if n_targets == 1 else np.column_stack(targets)

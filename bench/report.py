@@ -30,8 +30,11 @@ def speed_up(ours, theirs):
     return f"{theirs.mark}{theirs.seconds / ours.seconds:.1f}x"
 
 
+def row(cells, widths):
+    return f"| {' | '.join(map(str.ljust, map(str, cells), widths))} |"
+
+
 def table(header, rows):
     widths = [max(len(str(cell)) for cell in column) for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
-    padded = [map(str.ljust, map(str, line), widths) for line in lines]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in padded)
+    return "\n".join(row(line, widths) for line in lines)

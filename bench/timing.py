@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import sys
 import time
 import warnings
 from functools import partial
@@ -13,6 +14,8 @@ from bench.judge import ACCURACY
 
 TIGHTEST = 28  # tolerances run from 1 to 1e-14 in half decades
 SPIN_DOWN = 0.2  # seconds for idle BLAS and OpenMP threads to give up their cores
+# A fork server replaces a stopped worker at once, where a new interpreter takes seconds.
+START_METHOD = "spawn" if sys.platform == "win32" else "forkserver"
 
 
 class Timing(NamedTuple):
@@ -50,7 +53,7 @@ def best_time(function, *args):
     return Timing(min([first, *others])), result
 
 
-def loosest_tolerance(attempt, cap):
+def search_tolerance(attempt, cap):
     """Return the Timing at the loosest tolerance whose fit counts, or that `cap` seconds ran out.
 
     `attempt(tol)` returns the seconds and the relative error: infinite if it was cut short.
@@ -69,47 +72,63 @@ def loosest_tolerance(attempt, cap):
             rung = min(TIGHTEST, rung + max(1, int(min(3, math.log10(error / ACCURACY)))))
     counted = [(seconds, rung) for rung, (seconds, error) in tried.items() if error <= ACCURACY]
     if not counted:
-        return Timing(tried[min(tight, TIGHTEST)][0], reached=False)
-    first, rung = min(counted)
-    tol = 10 ** (-rung / 2)
-    repeats = [attempt(tol) for _ in range(rounds_for(first) - 1)]
-    return Timing(min([first, *(s for s, error in repeats if error <= ACCURACY)]), tol=tol)
+        rung = min(tight, TIGHTEST)
+        return Timing(tried[rung][0], False, 10 ** (-rung / 2))
+    seconds, rung = min(counted)
+    return Timing(seconds, True, 10 ** (-rung / 2))
 
 
-def _limited_stopwatch(threads, *call):
-    with threadpool_limits(threads):
-        return stopwatch(*call)
+def loosest_tolerance(attempt, cap):
+    """Do as `search_tolerance`, and take the best of several runs at the tolerance it finds."""
+    first, reached, tol = search_tolerance(attempt, cap)
+    repeats = [attempt(tol) for _ in range(rounds_for(first) - 1 if reached else 0)]
+    return Timing(min([first, *(s for s, error in repeats if error <= ACCURACY)]), reached, tol)
+
+
+def _serve(pipe):
+    while True:
+        threads, *call = pipe.recv()
+        with threadpool_limits(threads):
+            pipe.send("started")
+            pipe.send(stopwatch(*call))
 
 
 class Worker:
     """A process that fits one contender at a time. Closing it ends the contender's threads too."""
 
-    def __init__(self):
-        self._pool = None
+    def __init__(self, rehearse=True):
+        self._rehearse = rehearse
+        self._process = self._pipe = None
 
     def close(self):
-        if self._pool is not None:
-            self._pool.terminate()
-            self._pool = None
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._process = None
+
+    def _run(self, cap, *job):
+        """Return the seconds and the result of a job, or None if it had to be stopped."""
+        self._pipe.send(job)
+        self._pipe.recv()
+        return self._pipe.recv() if self._pipe.poll(cap) else self.close()
 
     def attempt(self, contender, X, y, judge, cap, tol, threads=1):
         """Return the seconds and the error of one fit; `(cap, inf)` if it had to be stopped.
 
         `threads` limits BLAS and OpenMP, unless the contender asks for threads itself.
         """
-        if self._pool is None:
-            self._pool = multiprocessing.get_context("spawn").Pool(1)
-            # Imports and compiles. The weaker L1 leaves some work to do on so few rows.
-            rehearsal = contender, judge.case._replace(l1=judge.case.l1 / 10), X[:500], y[:500], 0.1
-            self._pool.apply_async(stopwatch, rehearsal).get(300)
-        job = self._pool.apply_async(
-            _limited_stopwatch, (threads, contender, judge.case, X, y, tol)
-        )
-        try:
-            seconds, solution = job.get(cap + 0.5)  # sending the data takes a moment
-        except multiprocessing.TimeoutError:
-            self.close()
+        if self._process is None:
+            context = multiprocessing.get_context(START_METHOD)
+            self._pipe, far_end = context.Pipe()
+            self._process = context.Process(target=_serve, args=[far_end], daemon=True)
+            self._process.start()
+            far_end.close()
+            if self._rehearse:  # to compile. The weaker L1 leaves some work to do on so few rows.
+                easy = judge.case._replace(l1=judge.case.l1 / 10)
+                self._run(None, None, contender, easy, X[:500], y[:500], 0.1)
+        if (outcome := self._run(cap, threads, contender, judge.case, X, y, tol)) is None:
             return cap, math.inf
+        seconds, solution = outcome
         return seconds, judge.error(*solution)
 
     def time(self, contender, X, y, judge, cap):
