@@ -22,7 +22,7 @@ from fastlr.matrix.columns import column_counts, select_columns
 from fastlr.matrix.layouts import Layout, n_entries, to_scipy
 from fastlr.matrix.products import gram_cost
 from fastlr.matrix.shards import Shards
-from fastlr.model.problem import Samples
+from fastlr.model.problem import Samples, Sizes
 
 
 class PreparedBlocks(Prepared):
@@ -58,7 +58,7 @@ class PreparedBlocks(Prepared):
         self.columns = slice(None)
         self._survey: _Survey = self.blocks(None, None, None).sum(_Survey)
         entries, cost = self._survey.sizes
-        self.sizes = {"n_rows": self.shape[0], "n_entries": int(entries), "gram_cost": cost}
+        self.sizes = Sizes(self.shape[0], int(entries), cost)
         self._survey.used[0] = True  # a matrix keeps at least one column
         if 2 * np.count_nonzero(self._survey.used) <= self.shape[1]:  # as with hashed features
             self.columns = np.flatnonzero(self._survey.used)

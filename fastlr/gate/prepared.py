@@ -20,7 +20,7 @@ from fastlr.matrix.layouts import (
     n_rows,
 )
 from fastlr.matrix.shards import LocalShards, Shards
-from fastlr.model.problem import Samples
+from fastlr.model.problem import Samples, Sizes
 from fastlr.threads import Pool
 
 SAMPLE_ROWS = 33
@@ -40,7 +40,7 @@ class Prepared:
     """
 
     on_cluster = False
-    sizes: dict[str, float]  # on a cluster: those of a Problem's attributes that X alone decides
+    sizes: Sizes  # on a cluster
 
     def __init__(self, X: Any) -> None:
         if is_dask(X):

@@ -20,7 +20,7 @@ from fastlr.gate.values import (
 from fastlr.jit import Array
 from fastlr.matrix.columns import column_counts, select_columns
 from fastlr.matrix.layouts import n_rows, to_scipy
-from fastlr.matrix.products import column_moments
+from fastlr.matrix.products import central_squares, column_moments
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.model.losses import LogisticLoss, Loss, SoftmaxLoss, SquaredLoss
 from fastlr.model.penalty import Penalty
@@ -131,8 +131,7 @@ def build_problem(
         shards, by_columns = samples.split(pool), A.by_columns(samples.X)
         problem = Problem(loss_function, penalty, intercept, shards, samples, pool, by_columns)
     else:
-        problem = Problem(loss_function, penalty, intercept, blocks, None, pool)
-        problem.__dict__.update(A.sizes)  # each of which would cost a round
+        problem = Problem(loss_function, penalty, intercept, blocks, None, pool, sizes=A.sizes)
     if problem.has_free_features:
         _refuse_vanishing_columns(blocks, penalty)
     return problem, units
@@ -176,8 +175,7 @@ def _deviations(blocks: Shards, total_weight: float) -> Array:
     """Return the weighted standard deviation of each column."""
     moments = blocks.sum(lambda rows: column_moments(rows.X, rows.weights / total_weight))
     means, squares = moments[:-1].T
-    variances = squares - means**2
-    return np.sqrt(np.where(variances > 1e-13 * squares, variances, 0.0))
+    return np.sqrt(central_squares(squares, means**2, if_constant=0.0))
 
 
 def _refuse_vanishing_columns(blocks: Shards, penalty: Penalty) -> None:

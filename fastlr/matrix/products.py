@@ -58,6 +58,12 @@ def column_moments(X: Layout, weights: Array) -> Array:
     return out
 
 
+def central_squares(squares: Array, of_means: Array, if_constant: Array | float) -> Array:
+    """Return `squares - of_means`, where that is more than a constant column's rounding noise."""
+    spreads = squares - of_means
+    return np.where(spreads > 1e-13 * squares, spreads, if_constant)
+
+
 def row_norms(X: Layout, scales: Array | None = None) -> Array:
     """Return `X**2 @ scales`; the default scales are ones."""
     out = np.empty(n_rows(X))

@@ -10,7 +10,7 @@ import numpy as np
 from fastlr.jit import Array
 from fastlr.lazy import lazy
 from fastlr.matrix.columns import select_columns
-from fastlr.matrix.products import column_moments, multiply, multiply_transposed
+from fastlr.matrix.products import central_squares, column_moments, multiply, multiply_transposed
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.model import curvature
 from fastlr.model.losses import Loss, evaluate_rows
@@ -71,9 +71,7 @@ class Point:
             return np.zeros_like(sums), squares
         means = sums / max(sums[-1], curvature.TINY)
         means[-1] = 0
-        spreads = squares - means * sums
-        # A constant column leaves rounding noise, which must not pass for a small curvature.
-        return means, np.where(spreads > 1e-13 * squares, spreads, squares)
+        return means, central_squares(squares, means * sums, if_constant=squares)
 
     def hessian_product(self, direction: Array) -> Array:
         """Return the Hessian of the loss alone, times `direction`."""

@@ -5,6 +5,7 @@
 The unknowns form one table of shape (columns + 1, width), with the intercept b in its last row.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,6 +20,8 @@ from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.model.losses import Loss, SoftmaxLoss, SquaredLoss
 from fastlr.model.penalty import Penalty
 from fastlr.threads import Pool
+
+EXACT_FIT = 1e-22  # a loss below this share of the targets' squares is rounding
 
 
 class Samples(NamedTuple):
@@ -37,6 +40,14 @@ class Samples(NamedTuple):
         return LocalShards(parts, pool)
 
 
+class Sizes(NamedTuple):
+    """What the gate has learnt of a cluster's X. Asking again would cost a round for each."""
+
+    n_rows: int
+    n_entries: int
+    gram_cost: float
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     loss: Loss
@@ -46,6 +57,7 @@ class Problem:
     local: Samples | None  # the same rows in one piece, unless they are on a cluster
     pool: Pool
     by_columns: ByColumns | None = None  # of the local rows
+    sizes: Sizes | None = None
 
     @property
     def samples(self) -> Samples:
@@ -78,15 +90,18 @@ class Problem:
 
     @lazy
     def n_rows(self) -> int:
-        return int(self.shards.peek(lambda samples: n_rows(samples.X)))
+        return self.sizes.n_rows if self.sizes else int(self._total(n_rows))
 
     @lazy
     def n_entries(self) -> int:
-        return int(self.shards.peek(lambda samples: n_entries(samples.X)))
+        return self.sizes.n_entries if self.sizes else int(self._total(n_entries))
 
     @lazy
     def gram_cost(self) -> float:
-        return float(self.shards.peek(lambda samples: gram_cost(samples.X)))
+        return self.sizes.gram_cost if self.sizes else float(self._total(gram_cost))
+
+    def _total(self, size: Callable[[Layout], float]) -> float:
+        return self.shards.peek(lambda samples: size(samples.X))
 
     @lazy
     def outcome_weights(self) -> Array:
@@ -103,7 +118,7 @@ class Problem:
         """The objective of a fit that is exact, but for rounding."""
         if not self.quadratic:
             return 0.0
-        return 1e-22 * float(self.shards.peek(lambda samples: samples.weights @ samples.y**2))
+        return EXACT_FIT * float(self.shards.peek(lambda samples: samples.weights @ samples.y**2))
 
     def null_model(self) -> Array:
         """Return zero coefficients, and the intercept that is best if the offset is constant."""
