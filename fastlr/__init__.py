@@ -65,7 +65,8 @@ def __getattr__(name: str) -> Any:
         return import_module("fastlr.plot")
     if name not in _ESTIMATOR_MODULES:
         raise AttributeError(f"module 'fastlr' has no attribute {name!r}")
-    return getattr(import_module(f"fastlr.estimators.{_ESTIMATOR_MODULES[name]}"), name)
+    module = import_module(f"fastlr.estimators.{_ESTIMATOR_MODULES[name]}")
+    return globals().setdefault(name, getattr(module, name))
 
 
 def __dir__() -> list[str]:

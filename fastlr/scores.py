@@ -1,25 +1,27 @@
 """Prediction: linear scores, and the probabilities and votes that follow from them.
 
-One product does not repay packing X, so common formats are read as they are. Other formats go
-through the gate, as does anything suspect, to have its fault named.
+One product does not repay packing X, so it is read in the order in which it is stored. Its values
+are checked through the scores: only if those are suspect does the gate look for the fault.
 """
 
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.special import log_expit
 
 from fastlr import memory
 from fastlr.gate.matrix import read_matrix
-from fastlr.gate.values import as_floats, densified, read_n_jobs
+from fastlr.gate.values import FLOATS, densified, read_n_jobs
 from fastlr.jit import Array, kernel
 from fastlr.matrix.layouts import (
     Layout,
     dense_rows,
+    entry,
     frozen,
+    is_dense,
     n_entries,
     slice_rows,
+    span,
     sparse_rows,
     split_rows,
     to_scipy,
@@ -28,34 +30,10 @@ from fastlr.matrix.products import BLOCK_ENTRIES, multiply_transposed
 from fastlr.matrix.rows import dot_row
 from fastlr.threads import open_pool, thread_count
 
-_FLOATS = np.dtype(np.float64), np.dtype(np.float32)
-_INTEGERS = np.dtype(np.int32), np.dtype(np.int64)
 _THREAD_START = 4  # starting a thread costs this many times as much as waking one
-
-
-def read_operand(X: Any) -> Any:
-    """Return X as a float array or a sound CSR or CSC matrix. Its values may not be finite."""
-    if sp.issparse(X):
-        usable = X.format in ("csr", "csc") and X.ndim == 2 and _is_sound(X)
-    elif usable := not hasattr(X, "sparse"):  # or it is a frame of sparse columns
-        if not (type(X) is np.ndarray and X.dtype in _FLOATS):
-            X = as_floats(X, "X", keep_float32=True, order="K")
-        usable = X.ndim == 2
-    return X if usable and all(X.shape) else to_scipy(read_matrix(X))
-
-
-def _is_sound(X: Any) -> bool:
-    """Whether a kernel can trust X. Unlike a solver, a product does not mind duplicate entries."""
-    indptr, indices, values = X.indptr, X.indices, X.data
-    n_major, n_minor = X.shape if X.format == "csr" else X.shape[::-1]
-    return (
-        indptr.dtype in _INTEGERS
-        and indices.dtype == indptr.dtype
-        and values.dtype.kind in "biuf"
-        and indptr.shape == (n_major + 1,)
-        and indices.ndim == values.ndim == 1
-        and _stays_within(frozen(indptr), frozen(indices), len(values), n_minor)
-    )
+# Up to so many scores are quickest summed one by one; more, if each sum vectorises.
+_FEW, _FEW_IN_VECTORS = 6, 12
+_STRIP = 512  # rows whose scores stay in the first cache while the columns go by
 
 
 def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) -> Array:
@@ -64,43 +42,54 @@ def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) 
     if sp.issparse(coef):
         product = to_scipy(read_matrix(X)) @ coef.T.astype(np.float64)
         return densified(product) + intercept
-    table = coef.T
-    # A few rows must cost nothing per column, so they take the coefficients in any order.
-    if X.size > len(table) or table.dtype not in _FLOATS:
-        table = np.ascontiguousarray(table, np.float64)
-    scores = _product(X, table, n_jobs)
+    product = _dense_product if isinstance(X, np.ndarray) else _sparse_product
+    scores = product(X, coef, read_n_jobs(n_jobs))
     if not np.isfinite(scores).all():  # even a zero coefficient passes on NaN and infinity
         read_matrix(X)
     scores += intercept
     return scores
 
 
-def _product(X: Any, table: Array, n_jobs: Any) -> Array:
-    """Choose the routine that reads X in the order in which it is stored."""
-    if not isinstance(X, np.ndarray):
-        values = X.data if X.data.dtype in _FLOATS else X.data.astype(np.float64)
-        by_rows = X.format == "csr"
-        layout = sparse_rows(X.indptr, X.indices, values, X.shape[by_rows])
-    elif X.dtype == np.float32 and table.shape[1] == 1 and X.flags.forc:
-        by_rows = X.flags.c_contiguous
-        layout = dense_rows(X if by_rows else X.T)
-    else:
-        return _dense_product(X, table)
-    if not by_rows:
-        return multiply_transposed(layout, table)[:-1]
-    out = np.zeros((X.shape[0], table.shape[1]))
-    n_threads = thread_count(read_n_jobs(n_jobs), n_entries(layout) / _THREAD_START)
+def _sparse_product(X: Any, coef: Array, n_jobs: int | None) -> Array:
+    table = coef.T
+    # A few rows must cost nothing per column, so they take the coefficients in any order.
+    if X.size > len(table) or table.dtype not in FLOATS:
+        table = np.ascontiguousarray(table, np.float64)
+    by_rows = X.format == "csr"
+    layout = sparse_rows(X.indptr, X.indices, X.data, X.shape[by_rows])
+    if by_rows:
+        return _row_product(layout, X.shape[0], table, n_jobs)
+    return multiply_transposed(layout, table)[:-1]
+
+
+def _dense_product(X: Array, coef: Array, n_jobs: int | None) -> Array:
+    table = np.asfortranarray(coef.T, np.float64)
+    width, by_rows = len(coef), X.flags.c_contiguous
+    if X.dtype == np.float64 and (width == 1 or not by_rows):  # BLAS does as well as a kernel
+        return _blas_product(X, table)
+    if by_rows and width <= _FEW_IN_VECTORS:
+        return _row_product(dense_rows(X), len(X), table, n_jobs)
+    if X.flags.f_contiguous and width <= _FEW:
+        out = np.zeros((width, len(X)))
+        _add_columns(frozen(X.T), table, out)
+        return np.ascontiguousarray(out.T)
+    return _blas_product(X, table)
+
+
+def _row_product(X: Layout, height: int, table: Array, n_jobs: int | None) -> Array:
+    out = np.zeros((height, table.shape[1]))
+    n_threads = thread_count(n_jobs, n_entries(X) / _THREAD_START)
     if n_threads == 1:
-        _add_rows(layout, table, out)
+        _add_rows(X, table, out)
         return out
     with open_pool(n_threads) as pool:
-        shares = split_rows(layout, n_threads)
-        pool.map(lambda rows: _add_rows(slice_rows(layout, rows), table, out[rows]), shares)
+        shares = split_rows(X, n_threads)
+        pool.map(lambda rows: _add_rows(slice_rows(X, rows), table, out[rows]), shares)
     return out
 
 
 @np.errstate(all="ignore")
-def _dense_product(X: Array, table: Array) -> Array:
+def _blas_product(X: Array, table: Array) -> Array:
     out = np.empty((len(X), table.shape[1]))
     # float32 is converted in blocks that stay in the cache.
     height = len(X) if X.dtype == np.float64 else max(BLOCK_ENTRIES // X.shape[1], 32)
@@ -116,20 +105,28 @@ def _dense_product(X: Array, table: Array) -> Array:
 @kernel
 def _add_rows(X: Layout, table: Array, out: Array) -> None:
     for i in range(len(out)):
-        dot_row(X, i, table, out, i)
+        if out.shape[1] > _FEW and not is_dense(X):
+            dot_row(X, i, table, out, i)
+            continue
+        start, stop = span(X, i)
+        for c in range(out.shape[1]):
+            total = 0.0
+            for k in range(start, stop):
+                j, x = entry(X, i, k)
+                total += x * table[j, c]
+            out[i, c] = total
 
 
 @kernel
-def _stays_within(indptr: Array, indices: Array, n_values: int, n_minor: int) -> bool:
-    faults = indptr[0] != 0
-    for i in range(len(indptr) - 1):
-        faults |= indptr[i + 1] < indptr[i]
-    if faults or indptr[-1] > np.uint64(min(len(indices), n_values)):
-        return False
-    largest = indptr[0]
-    for k in range(np.int64(indptr[-1])):
-        largest = max(largest, indices[k])
-    return largest < np.uint64(n_minor)
+def _add_columns(columns: Array, table: Array, out: Array) -> None:
+    """Add `table.T @ columns` to `out`."""
+    for first in range(0, out.shape[1], _STRIP):
+        rows = range(np.uint64(first), np.uint64(min(first + _STRIP, out.shape[1])))
+        for j in range(len(columns)):
+            for c in range(len(out)):
+                factor = table[j, c]
+                for i in rows:
+                    out[c, i] += factor * columns[j, i]
 
 
 def probabilities(scores: Array, scheme: str, log: bool = False) -> Array:
@@ -141,13 +138,13 @@ def probabilities(scores: Array, scheme: str, log: bool = False) -> Array:
         both = np.empty((len(scores), 2))
         np.negative(scores[:, 0], out=both[:, 0])
         both[:, 1] = scores[:, 0]
-        return log_expit(both) if log else _sigmoid(both)
+        return (_log_sigmoid if log else _sigmoid)(both)
     if scheme == "multilabel":
-        return log_expit(scores) if log else _sigmoid(scores.copy())
+        return (_log_sigmoid if log else _sigmoid)(scores.copy())
     # With a row for each class, NumPy's loops run along the samples and so vectorise.
     logs = scores.T.copy()
     if scheme == "ovr":
-        logs = np.minimum(logs, 0) - np.log1p(np.exp(-np.abs(logs)))
+        logs = _log_sigmoid(logs)
     logs -= logs.max(axis=0)
     if log:
         return (logs - np.log(np.exp(logs).sum(axis=0))).T.copy()
@@ -162,6 +159,13 @@ def _sigmoid(scores: Array) -> Array:
     np.exp(np.negative(scores, out=scores), out=scores)
     scores += 1
     return np.reciprocal(scores, out=scores)
+
+
+def _log_sigmoid(scores: Array) -> Array:
+    """Work in place, as `_sigmoid` does."""
+    tails = np.copysign(scores, -1.0)
+    np.log1p(np.exp(tails, out=tails), out=tails)
+    return np.subtract(np.minimum(scores, 0, out=scores), tails, out=scores)
 
 
 def votes(scores: Array, n_classes: int) -> Array:

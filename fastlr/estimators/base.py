@@ -15,9 +15,10 @@ from sklearn.utils.metaestimators import available_if
 
 from fastlr.estimators.names import check_names, column_names
 from fastlr.gate.blocks import is_dask
+from fastlr.gate.matrix import read_operand
 from fastlr.gate.values import read_offset
 from fastlr.jit import Array
-from fastlr.scores import linear_scores, probabilities, read_operand, votes
+from fastlr.scores import linear_scores, probabilities, votes
 
 PICKLE_FORMAT = 1  # raise it when older code would misread the attributes
 

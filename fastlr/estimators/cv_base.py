@@ -15,10 +15,10 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
 from fastlr.estimators.base import LinearModel
 from fastlr.estimators.solving import solve_options
+from fastlr.gate.matrix import read_operand
 from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import read_choice, read_number, read_seed
 from fastlr.jit import Array
-from fastlr.scores import read_operand
 from fastlr.selection.cv import Fold, Scorer, Study, Trial, cross_validate
 from fastlr.selection.paths import PackedFit, read_recipe, stack
 

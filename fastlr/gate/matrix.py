@@ -1,32 +1,57 @@
-"""Turns whatever holds X into a layout that no kernel can read out of bounds."""
+"""Turns whatever holds X into a matrix that no kernel can read out of bounds.
 
+Every X enters by `read_operand`, which is all that a prediction needs. A fit goes on through
+`read_matrix`. SciPy's conversions trust their input, so they only see what has been checked.
+"""
+
+from copy import copy
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from fastlr import memory
-from fastlr.gate.values import LARGEST, as_floats, check_finite
+from fastlr.gate.values import FLOATS, LARGEST, as_floats, check_finite
 from fastlr.jit import Array, kernel
 from fastlr.matrix.layouts import Layout, dense_rows, frozen, sparse_rows
 
 MAX_SIDE = 2**31 - 1  # rows or columns; the number of stored entries has no limit
+_INTEGERS = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def read_operand(X: Any, order: str = "K") -> Any:
+    """Return X as an array, or a sound CSR or CSC matrix, of floats that are as yet unchecked.
+
+    An entry may be stored twice. `order` is that of a dense copy, should one be needed.
+    """
+    if _is_sparse_frame(X):
+        X = X.sparse.to_coo()
+    if not sp.issparse(X):
+        array = as_floats(X, "X", keep_float32=True, order=order)
+        _check_shape(array.shape)
+        return array
+    _check_shape(X.shape)
+    try:
+        X = _checked_compressed(X) if X.format in ("csr", "csc") else _checked_entries(X)
+    except (ValueError, TypeError, IndexError, OverflowError) as error:
+        raise ValueError(f"X is not a valid {X.format.upper()} matrix: {error}") from None
+    if X.data.dtype not in FLOATS:
+        X = copy(X)
+        X.data = as_floats(X.data, "X")
+    return _compress(X) if X.format == "coo" else X
 
 
 def read_matrix(X: Any) -> Layout:
     """Check X and return it by rows. CSR and C-ordered float data is not copied."""
-    if _is_sparse_frame(X):
-        X = X.sparse.to_coo()
-    if not sp.issparse(X):
-        array = as_floats(X, "X", keep_float32=True)
-        _check_shape(array.shape)
-        layout = dense_rows(array)
+    X = read_operand(X, "C")
+    if isinstance(X, np.ndarray):
+        layout = dense_rows(X)
         _check_values(layout.values.reshape(-1))
         return layout
-    _check_shape(X.shape)
-    indptr, indices, values = _canonical_parts(X)
-    all_ones = _check_values(values)
-    return sparse_rows(indptr, indices, None if all_ones else values, int(X.shape[1]))
+    X = _without_duplicates(X.tocsr())
+    stored = slice(X.indptr[-1])
+    values = None if _check_values(X.data[stored]) else X.data[stored]
+    return sparse_rows(X.indptr, X.indices[stored], values, int(X.shape[1]))
 
 
 def _is_sparse_frame(X: Any) -> bool:
@@ -60,29 +85,27 @@ def _check_values(values: Array) -> bool:
     return not not_one
 
 
-def _canonical_parts(X: Any) -> tuple[Array, Array, Array]:
-    """Return the parts of X as CSR without duplicates.
-
-    SciPy's conversions trust their input and some change it, so they only see checked copies.
-    """
-    if X.format in ("csr", "csc"):
-        n_major, n_minor = X.shape if X.format == "csr" else X.shape[::-1]
-        indptr, indices, duplicates = _check_structure(X, n_major, n_minor)
-        values = as_floats(X.data[: len(indices)], "X", keep_float32=not duplicates)
-        if X.format == "csr" and not duplicates:
-            return indptr, indices, values
-        compressed = sp.csr_array if X.format == "csr" else sp.csc_array
-        rows = compressed((values, indices, indptr), shape=X.shape).tocsr(copy=True)
-        if duplicates:
-            rows.sum_duplicates()
-    else:
-        try:
-            entries = _checked_entries(X)
-        except (ValueError, TypeError, IndexError, OverflowError) as error:
-            raise ValueError(f"X is not a valid {X.format.upper()} matrix: {error}") from None
-        entries.data = as_floats(entries.data, "X")
-        rows = entries.tocsr()
-    return rows.indptr, rows.indices, rows.data
+def _checked_compressed(X: Any) -> Any:
+    """Return a CSR or CSC matrix, with index arrays of a type that the kernels take."""
+    n_major, n_minor = X.shape if X.format == "csr" else X.shape[::-1]
+    indptr, indices = X.indptr, X.indices
+    if {indptr.dtype.kind, indices.dtype.kind} - {"i", "u"} or not indices.ndim == X.data.ndim == 1:
+        raise ValueError("indptr and indices must be vectors of integers.")
+    if indptr.dtype != indices.dtype or indices.dtype not in _INTEGERS:
+        X = copy(X)
+        X.indptr, X.indices = indptr.astype(np.int64), indices.astype(np.int64)
+    if indptr.shape != (n_major + 1,):
+        raise ValueError(f"indptr has {indptr.size} entries instead of {n_major + 1}.")
+    # Unsigned, a negative number is a huge one.
+    unsigned, room = frozen(X.indptr), min(len(indices), len(X.data))
+    if not _rises_from_zero(unsigned):
+        raise ValueError("indptr must start at 0 and never decrease.")
+    if (n_stored := int(unsigned[-1])) > room:
+        raise ValueError("indptr points past the end of indices or data.")
+    if _largest(frozen(X.indices), n_stored) >= n_minor:
+        outside = indices[(indices < 0) | (indices >= n_minor)][0]
+        raise ValueError(f"index {outside} is out of range for shape {X.shape}.")
+    return X
 
 
 def _checked_entries(X: Any) -> Any:
@@ -103,28 +126,29 @@ def _checked_entries(X: Any) -> Any:
     return checked
 
 
-def _check_structure(X: Any, n_major: int, n_minor: int) -> tuple[Array, Array, bool]:
-    """Return a compressed matrix's index arrays, and whether it stores any entry twice."""
-    broken = f"X is not a valid {X.format.upper()} matrix:"
-    indptr, indices = np.asarray(X.indptr), np.asarray(X.indices)
-    if {indptr.dtype.kind, indices.dtype.kind} - {"i", "u"} or {indices.ndim, X.data.ndim} != {1}:
-        raise ValueError(f"{broken} indptr and indices must be vectors of integers.")
-    if indptr.dtype != indices.dtype or indices.dtype not in (np.int32, np.int64):
-        indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
-    if indptr.shape != (n_major + 1,):
-        raise ValueError(f"{broken} indptr has {indptr.size} entries instead of {n_major + 1}.")
-    if indptr[0] != 0 or (indptr[1:] < indptr[:-1]).any():
-        raise ValueError(f"{broken} indptr must start at 0 and never decrease.")
-    if indptr[-1] > min(len(indices), len(X.data)):
-        raise ValueError(f"{broken} indptr points past the end of indices or data.")
-    indices = indices[: indptr[-1]]
-    unsigned = frozen(indptr), frozen(indices)  # which makes a negative index a huge one
-    largest, disorder = _survey_indices(*unsigned)
-    if largest >= n_minor:
-        outside = indices[(indices < 0) | (indices >= n_minor)][0]
-        raise ValueError(f"{broken} index {outside} is out of range for shape {X.shape}.")
-    seen = np.zeros(n_minor // 64 + 1 if disorder else 0, np.uint64)
-    return indptr, indices, bool(disorder and _has_duplicates(*unsigned, seen))
+def _compress(entries: Any) -> Any:
+    """Return a new COO matrix as CSR or CSC. Sorting and summing would take ten times as long."""
+    for axis, compressed in enumerate((sp.csr_array, sp.csc_array)):
+        major, minor = entries.coords[axis], entries.coords[1 - axis]
+        # The indptr of a very wide CSC matrix could be far larger than its entries.
+        if entries.shape[axis] <= len(major) <= MAX_SIDE and (major[1:] >= major[:-1]).all():
+            indptr = major.searchsorted(np.arange(entries.shape[axis] + 1, dtype=major.dtype))
+            parts = entries.data, minor, indptr.astype(minor.dtype)
+            return compressed(parts, shape=entries.shape)
+    entries.has_canonical_format = True  # or SciPy would sort and sum
+    rows = entries.tocsr()
+    return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
+
+
+def _without_duplicates(X: Any) -> Any:
+    structure = frozen(X.indptr), frozen(X.indices)
+    if _is_sorted(*structure):
+        return X
+    if not _has_duplicates(*structure, np.zeros(X.shape[1] // 64 + 1, np.uint64)):
+        return X
+    rows = sp.csr_array((X.data, X.indices, X.indptr), X.shape, np.float64, copy=True)
+    rows.sum_duplicates()
+    return rows
 
 
 @kernel
@@ -137,17 +161,32 @@ def _survey_values(values: Array) -> tuple[int, int]:
 
 
 @kernel
-def _survey_indices(indptr: Array, indices: Array) -> tuple[Any, int]:
-    """Return the largest index, and how often the indices within a row fail to increase."""
-    largest, descents = np.uint64(indices[0] if len(indices) else 0), 0
-    for k in range(len(indices) - 1):
-        largest = max(largest, np.uint64(indices[k + 1]))
+def _rises_from_zero(indptr: Array) -> bool:
+    faults = indptr[0] != 0
+    for i in range(len(indptr) - 1):
+        faults |= indptr[i + 1] < indptr[i]
+    return not faults
+
+
+@kernel
+def _largest(indices: Array, count: int) -> Any:
+    largest = indices.dtype.type(0)
+    for k in range(count):
+        largest = max(largest, indices[k])
+    return largest
+
+
+@kernel
+def _is_sorted(indptr: Array, indices: Array) -> bool:
+    """Whether the indices within each row strictly increase."""
+    descents = 0
+    for k in range(np.int64(indptr[-1]) - 1):
         descents += indices[k + 1] <= indices[k]
     for i in range(len(indptr) - 1):
         start = np.int64(indptr[i])
         if 0 < start < np.int64(indptr[i + 1]):
             descents -= indices[start] <= indices[start - 1]
-    return largest, descents
+    return descents == 0
 
 
 @kernel

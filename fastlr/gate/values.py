@@ -1,5 +1,6 @@
 """Checks of numbers, vectors and options. Each error names the argument and the cause."""
 
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -12,6 +13,7 @@ from fastlr.jit import Array
 
 # Squares of values, and sums of those, must neither overflow nor vanish.
 LARGEST, SMALLEST = 1e100, 1e-100
+FLOATS = np.dtype(np.float64), np.dtype(np.float32)  # the types that kernels take
 
 
 def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "C") -> Array:
@@ -47,7 +49,7 @@ def densified(values: Any) -> Any:
 
 def _from_pandas(data: Any, name: str) -> Any:
     """Convert column by column: NumPy would turn mixed columns into Python objects."""
-    dtypes = list(data.dtypes) if data.ndim == 2 else [data.dtype]
+    dtypes = set(data.dtypes.to_numpy()) if data.ndim == 2 else {data.dtype}
     kinds = {dtype.kind for dtype in dtypes}
     if kinds & {"m", "M"}:
         raise ValueError(f"{name} must hold numbers, but it has a column of dates or durations.")
@@ -60,12 +62,12 @@ def _from_pandas(data: Any, name: str) -> Any:
 
 
 def check_finite(array: Array, name: str) -> None:
-    largest = np.abs(array).max(initial=0.0)
-    if np.isnan(largest):
+    largest = float(max(array.max(initial=0.0), -array.min(initial=0.0)))
+    if math.isnan(largest):
         raise ValueError(f"{name} contains NaN. Fill in or drop the missing values.")
-    if np.isinf(largest):
+    if math.isinf(largest):
         raise ValueError(f"{name} contains infinity.")
-    if float(largest) > LARGEST:
+    if largest > LARGEST:
         raise ValueError(f"{name} has a value of size {largest:.1e}; rescale to below {LARGEST}.")
 
 

@@ -11,7 +11,8 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 import fastlr
-from fastlr.scores import linear_scores, read_operand
+from fastlr.gate.matrix import read_operand
+from fastlr.scores import linear_scores
 from fastlr.solvers.registry import METHODS
 
 seeded = settings(

@@ -25,6 +25,12 @@ def with_duplicates(dense):
     return sp.csr_array((X.data, X.indices % dense.shape[1], X.indptr), shape=dense.shape)
 
 
+def in_disorder(dense):
+    X = with_duplicates(dense).tocoo()
+    order = np.random.default_rng(2).permutation(X.nnz)
+    return sp.coo_array((X.data[order], (X.row[order], X.col[order])), shape=X.shape)
+
+
 def with_wide_indices(dense):
     X = sp.csr_array(dense)
     X.indices, X.indptr = X.indices.astype(np.int64), X.indptr.astype(np.int64)
@@ -38,6 +44,8 @@ FORMATS = {
     "csr of float32": lambda dense: sp.csr_array(dense, dtype=np.float32),
     "csc": sp.csc_array,
     "coo": sp.coo_array,
+    "coo by columns": lambda dense: sp.csc_array(dense).tocoo(),
+    "coo in disorder": in_disorder,
     "lil": sp.lil_array,
     "C": np.array,
     "Fortran": np.asfortranarray,
@@ -50,7 +58,7 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize("n_scores", [1, 3])
+@pytest.mark.parametrize("n_scores", [1, 3, 13])
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_float64_scores_and_refuses_nan(name, n_scores):
     coef = np.random.default_rng(1).normal(size=(n_scores, 6)) * [0, 1, 1, 1, 1, 1]
@@ -62,6 +70,11 @@ def test_every_format_gives_float64_scores_and_refuses_nan(name, n_scores):
             spoilt[7, column] = value
             with pytest.raises(ValueError, match=message):
                 model.predict(FORMATS[name](spoilt))
+
+
+def test_a_tall_fortran_array():
+    X, coef = RNG.normal(size=(6, 1100)).T, RNG.normal(size=(3, 6))
+    assert_allclose(assembled(coef).decision_function(X), X @ coef.T, atol=1e-13)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array, sp.csc_array])
