@@ -78,7 +78,9 @@ class Information:
             self._terms[:-1, -1] = -units.shifts
         empty = self._diagonal == 0
         self.rank = int(size - empty.sum() - self._factor.null_space.shape[1])
-        lost = self._terms[empty].any(axis=0) | self._meets_null_space()
+        lost = self._terms[empty].any(axis=0)
+        if self._factor.null_space.size:
+            lost |= self._meets_null_space()
         self.determined = self._in_caller_order(~lost, False)
 
     def _meets_null_space(self) -> Array:

@@ -17,20 +17,38 @@ from fastlr.gate.values import (
     read_seed,
     read_weights,
 )
-from fastlr.jit import Array
-from fastlr.matrix.layouts import DenseRows, n_entries, to_dense, to_scipy
-from fastlr.matrix.products import BLAS_ADVANTAGE, gram_cost, multiply, multiply_transposed
+from fastlr.jit import Array, kernel
+from fastlr.matrix.layouts import (
+    DenseRows,
+    frozen,
+    n_entries,
+    slice_rows,
+    split_rows,
+    to_dense,
+    to_scipy,
+)
+from fastlr.matrix.products import (
+    BLAS_ADVANTAGE,
+    column_moments,
+    gram_cost,
+    multiply,
+    multiply_transposed,
+)
 from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
+from fastlr.model.problem import EXACT_FIT, Problem
 from fastlr.multiclass import solve_columns
 from fastlr.results import Fit
+from fastlr.solvers.driver import Outcome, Status, StopTest
+from fastlr.solvers.iterate import Settings
 from fastlr.solvers.linear import Factor
 from fastlr.solvers.newton_cholesky import factor_hessian
+from fastlr.solvers.stopping import EPSILON, floor_from_model, relative_error
 from fastlr.threads import open_pool, thread_count
 
 PASSES_ALONE = 50  # about how many passes over X a target takes without a factorisation
 BATCH_ENTRIES = 2**22  # residuals held at once
 MAX_STEPS = 5
+POLISHED = 1e-10  # an error at which the coefficients, too, have most of their digits
 MAX_SPREAD = 1e3  # of the columns' sizes; a rotation costs the smallest this factor in accuracy
 
 
@@ -96,59 +114,89 @@ def _pays_to_factor(
 
 
 def _solve_together(A: Prepared, Y: Array, l2: float, **options: Any) -> list[Fit]:
-    tol = read_number(options["tol"], "tol")
-    read_seed(options["random_state"])
+    settings = Settings(read_number(options["tol"], "tol"), read_seed(options["random_state"]))
     names = "intercept", "sample_weight", "offset", "penalty_factor", "standardize", "positive"
     shared: dict[str, Any] = {name: options.get(name) for name in names}
     with open_pool(thread_count(read_n_jobs(options["n_jobs"]), n_entries(A.layout))) as pool:
-        problem, units = build_problem(A, Y[:, 0], pool, loss="squared", l1=0, l2=l2, **shared)
+        # The problem of a target of zeros has all that the targets share.
+        zeros = np.zeros(len(Y))
+        problem, units = build_problem(A, zeros, pool, loss="squared", l1=0, l2=l2, **shared)
         factor = factor_hessian(Point(problem, np.zeros(problem.shape)))
-
-        def solve_batch(batch: Array) -> list[Fit]:
-            return _solve_batch(problem, units, factor, batch, tol)
-
-        n_rounds = -(-Y.size // BATCH_ENTRIES)
-        batches = np.array_split(Y, min(n_rounds * pool.size, Y.shape[1]), axis=1)
-        fits = []
-        for first in range(0, len(batches), pool.size):  # in rounds, so that Ctrl-C is heard
-            for solved in pool.map(solve_batch, batches[first : first + pool.size]):
-                fits += solved
-    return fits
+        batches = np.array_split(Y, min(-(-Y.size // BATCH_ENTRIES), Y.shape[1]), axis=1)
+        test = StopTest(settings, None)
+        return [fit for Y in batches for fit in _solve_batch(problem, units, factor, Y, test)]
 
 
-def _solve_batch(problem: Problem, units: Units, factor: Factor, Y: Array, tol: float) -> list[Fit]:
+def _solve_batch(
+    problem: Problem, units: Units, factor: Factor, Y: Array, test: StopTest
+) -> list[Fit]:
     """Take Newton steps: the first solves, and the others refine and measure what was left."""
-    X, weights, l2 = problem.samples.X, problem.samples.weights, problem.penalty.l2
     # One of a target's own values, so that a constant target becomes exactly zero.
-    shifts = Y[weights.argmax()] * problem.intercept
-    residuals = negated = np.subtract(shifts, Y, order="C")
+    shifts = Y[problem.samples.weights.argmax()] * problem.intercept
     table = np.zeros((problem.shape[0], Y.shape[1]))
-    history, rounding = [], 0.0
-    for n_steps in range(MAX_STEPS):
-        slopes = residuals * weights[:, None]
-        values = (np.einsum("it,it->t", slopes, residuals) + l2 @ table**2) / 2
-        rounding = rounding if n_steps else 1e-22 * values + 1e-300
-        gradient = multiply_transposed(X, slopes) + l2[:, None] * table
-        gradient[-1] *= problem.intercept
+    history: list[list[float]] = []
+    for _ in range(MAX_STEPS):
+        values, gradient = _evaluate(problem, Y, shifts, table)
         step = factor.solve_columns(gradient)
         table -= step
-        gaps = np.abs(np.einsum("jt,jt->t", gradient, step))  # twice the gain, to be safe
-        errors = np.maximum(gaps - rounding, 0) / np.maximum(values - gaps, rounding)
-        if n_steps:
-            history.append(errors)
-            if errors.max() <= min(tol, 1e-12):
-                break
-        residuals = multiply(X, table)
-        residuals += negated
+        gains = np.abs(np.einsum("jt,jt->t", gradient, step)) / 2
+        if not history:  # judge where the step ends, which may spare two passes
+            rounding, doubts = 2 * EXACT_FIT * values, _doubts(problem, table, values)
+            values, gains = values - gains + doubts, doubts
+        numbers = zip(values.tolist(), gains.tolist(), rounding.tolist(), strict=True)
+        history.append([_error(problem, table, *each) for each in numbers])
+        if test.passes(worst := max(history[-1])) and worst <= POLISHED:
+            break
     if factor.null_space.size:  # of equally good solutions, the one of least norm
         table -= factor.null_space @ np.linalg.lstsq(factor.null_space[:-1], table[:-1])[0]
 
     fits = []
-    for k, trace in enumerate(np.array(history).T):
-        coef, intercept = units._replace(target_shift=shifts[k]).to_caller(table[:, k : k + 1])
-        value, error = float(values[k]), float(trace[-1])
-        status: Any = "converged" if error <= tol else "stalled"
-        fits.append(
-            Fit(coef, intercept, value, error, status, len(trace), "newton-cholesky", trace)
-        )
+    for k, errors in enumerate(zip(*history, strict=True)):
+        point = Point(problem, table[:, k : k + 1], value=values[k])
+        status: Status = "converged" if test.passes(errors[-1]) else "stalled"
+        outcome = Outcome(point, status, errors[-1], list(errors), "newton-cholesky")
+        fits.append(Fit.from_outcome(outcome, units._replace(target_shift=shifts[k])))
     return fits
+
+
+def _doubts(problem: Problem, table: Array, null_values: Array) -> Array:
+    """Return the most that rounding in the Gram matrix can have left to gain after a full step."""
+    if not problem.strongly_convex:  # the optimum may then lie where the Gram matrix is blind
+        return null_values
+    squares = problem.shards.sum(lambda rows: column_moments(rows.X, rows.weights))[:, 1]
+    sizes = np.sqrt(squares) @ np.abs(table) + np.sqrt(2 * null_values)
+    return len(table) * EPSILON * sizes**2
+
+
+def _error(problem: Problem, table: Array, value: float, gain: float, rounding: float) -> float:
+    """Bound one target's error as any Newton step does, with its gain again as the slack."""
+    floor = floor_from_model(Point(problem, table, value=value), gain, gain, reach=0.0)
+    return relative_error(Point(problem, table, value=value - rounding), floor)
+
+
+def _evaluate(problem: Problem, Y: Array, shifts: Array, table: Array) -> tuple[Array, Array]:
+    """Return each target's objective and gradient."""
+    X, _, weights, _ = problem.samples
+
+    def of_share(rows: slice) -> tuple[Array, Array]:
+        share, targets, values = slice_rows(X, rows), frozen(Y[rows]), np.zeros(Y.shape[1])
+        scores = multiply(share, table) if table.any() else np.zeros(targets.shape)
+        _to_slopes(scores, targets, shifts, weights[rows], values)
+        return values, multiply_transposed(share, scores)
+
+    shares = problem.pool.map(of_share, split_rows(X, problem.pool.size))
+    values, gradients = zip(*shares, strict=True)
+    gradient = sum(gradients, problem.penalty.l2[:, None] * table)
+    gradient[-1] *= problem.intercept
+    return sum(values, problem.penalty.l2 @ table**2 / 2), gradient
+
+
+@kernel
+def _to_slopes(scores: Array, Y: Array, shifts: Array, weights: Array, values: Array) -> None:
+    """Replace the scores by the loss's slopes, and add the loss of each target to `values`."""
+    for i in range(len(scores)):
+        weight = weights[i]
+        for t in range(len(values)):
+            residual = scores[i, t] - (Y[i, t] - shifts[t])
+            scores[i, t] = weight * residual
+            values[t] += weight * residual * residual / 2

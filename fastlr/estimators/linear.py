@@ -55,7 +55,7 @@ class LeastSquares(LinearRegressor, Summarized):
             sample_weight, total_weight = None if sample_weight is None else weights, weights.sum()
         table = targets.reshape(len(targets), -1)
         count = table.shape[1]
-        l1, l2 = (np.broadcast_to(s, count) for s in self._strengths(count, total_weight))
+        l1, l2 = (np.full(count, s) for s in self._strengths(count, total_weight))
         fits = (cluster.solve_targets if A.on_cluster else solve_targets)(
             A,
             table,

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import is_classifier
 
 from fastlr.api import prepare
 from fastlr.estimators.base import LinearModel
 from fastlr.estimators.labels import read_labels, require_target
+from fastlr.gate.values import densified
 from fastlr.inference import summarize
 from fastlr.jit import Array
 from fastlr.summary import Summary
@@ -51,7 +51,7 @@ class Summarized(LinearModel):
         feature_names : list of str, optional
             By default `feature_names_in_`, or else x0, x1 and so on.
         """
-        coef = sp.csr_array(self._coef_table())
+        coef = self._coef_table()
         if getattr(self, "loss", None) == "hinge":
             raise ValueError(
                 "summary needs a likelihood, and the hinge loss has none: use log_loss."
@@ -66,7 +66,7 @@ class Summarized(LinearModel):
         self._check_width(A.shape[1])
         return summarize(
             A,
-            coef.toarray()[0],
+            densified(coef)[0],
             float(np.ravel(self.intercept_)[0]) if self.fit_intercept else None,
             self._feature_names(feature_names, A.shape[1]),
             objection=self._objection(),

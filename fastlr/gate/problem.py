@@ -111,7 +111,7 @@ def build_problem(
         f"A fit of {width:,} x {n_features:,} coefficients to {n_samples:,} rows",
     )
 
-    scales: Array = np.broadcast_to(1.0, A.n_columns)
+    scales = np.ones(A.n_columns)
     if read_flag(standardize, "standardize"):
         scales = _deviations(A.shift(blocks)[0], total_weight)
         if intercept:

@@ -71,6 +71,24 @@ def test_targets_together_equal_targets_alone(model, container):
         assert_allclose(predicted, alone.predict(awkward, offset[:, k]), atol=1e-5)
 
 
+@pytest.mark.parametrize("alpha", [1e-12, 1e-4, 10])
+@pytest.mark.parametrize("noise", [0, 1e-6, 1])
+@pytest.mark.parametrize("likeness", [1, 1e-4, 1e-7])
+def test_the_error_of_targets_together_is_a_bound(alpha, noise, likeness):
+    rng = np.random.default_rng(0)
+    twins = np.repeat(rng.normal(size=(60, 3)), 2, axis=1) + likeness * rng.normal(size=(60, 6))
+    targets = twins @ rng.normal(size=(6, 4)) + noise * rng.normal(size=(60, 4))
+    model = fastlr.Ridge(alpha, fit_intercept=False).fit(twins, targets)
+    stacked = np.vstack([twins, np.sqrt(alpha) * np.eye(6)])
+    padded = np.vstack([targets, np.zeros((6, 4))])
+    best = np.linalg.lstsq(stacked, padded, rcond=0)[0]
+    excess = np.square(stacked @ (model.coef_.T - best)).sum(axis=0)
+    optimum = np.square(stacked @ best - padded).sum(axis=0)
+    assert model.converged_
+    rounding = 1e-16 * optimum + 1e-22 * np.square(targets).sum(axis=0)
+    assert (excess <= model.error_ * optimum + rounding).all()
+
+
 @pytest.mark.parametrize("y", [Y[:5], TARGETS[:5]])
 @pytest.mark.parametrize("width", [12, 800])
 def test_underdetermined_fit_has_least_norm(y, width):
