@@ -13,6 +13,7 @@ from bench.timing import SPIN_DOWN, Timing, search_tolerance, stopwatch
 PATIENCE = 4  # a peer is stopped at this many times fastlr's time,
 LEAST_CAP = 0.2  # but not before this many seconds
 SLOW, QUICK = 0.15, 0.02  # seconds to spend on the first five runs of a call, and on more
+VERY_SLOW = 2.0  # seconds beyond which a peer runs once, and its memory goes unmeasured
 
 
 class Cost(NamedTuple):
@@ -21,9 +22,11 @@ class Cost(NamedTuple):
     result: Any = None
 
 
-def cost(function):
-    """Take the best of two or more runs. The first may compile, and the second is traced."""
+def cost(function, compiles=True):
+    """Take the best of several runs, of which the second is traced."""
     first, result = stopwatch(function)
+    if first > VERY_SLOW and not compiles:
+        return Cost(Timing(first), None, result)
     tracemalloc.start()
     times = [stopwatch(function)[0]]
     peak = tracemalloc.get_traced_memory()[1]
@@ -72,10 +75,10 @@ class Trial:
     def call_peer(self, function):
         """Give the peer the better of one BLAS and OpenMP thread and all of them."""
         with _controller().limit(limits=None if self._threaded else 1):
-            best = cost(function)
+            best = cost(function, compiles=False)
         if self._threaded is None:
-            threaded = cost(function).timing if best.timing.seconds < SLOW else None
-            threaded = threaded or Timing(stopwatch(function)[0])
+            quick = best.timing.seconds < SLOW
+            threaded = cost(function).timing if quick else Timing(stopwatch(function)[0])
             self._threaded = threaded.seconds < 0.9 * best.timing.seconds  # by more than noise
             best = best._replace(timing=min(best.timing, threaded))
         elif not self._threaded:
