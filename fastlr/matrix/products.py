@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.jit import Array, kernel
+from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
@@ -25,6 +25,8 @@ from fastlr.threads import Pool
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
 BLAS_ADVANTAGE = 12  # multiply-adds that BLAS does in the time of one in a sparse loop
+BLAS_WIDTH = 16  # BLAS first copies X, which only a table with more columns than this repays
+ONE = np.uint64(1)
 
 
 def multiply(X: Layout, table: Array) -> Array:
@@ -33,6 +35,8 @@ def multiply(X: Layout, table: Array) -> Array:
     if suits_blas(X, table):
         for rows, block in dense_blocks(X):
             np.add(block @ table[:-1], table[-1], out=out[rows])
+    elif isinstance(X, DenseRows):
+        _multiply_dense(X.values, np.ascontiguousarray(table.T), out)
     else:
         _multiply(X, table, out)
     return out
@@ -44,6 +48,10 @@ def multiply_transposed(X: Layout, factors: Array) -> Array:
     if suits_blas(X, factors):
         for rows, block in dense_blocks(X):
             out[:-1] += block.T @ factors[rows]
+    elif isinstance(X, DenseRows):
+        transposed = np.zeros(out.shape[::-1])
+        _multiply_dense_transposed(X.values, factors, transposed)
+        return np.ascontiguousarray(transposed.T)
     else:
         _multiply_transposed(X, factors, out)
     out[-1] = np.einsum("ic->c", factors)
@@ -52,7 +60,7 @@ def multiply_transposed(X: Layout, factors: Array) -> Array:
 
 def column_moments(X: Layout, weights: Array) -> Array:
     """Return the weighted sums of each column of `[X, 1]` and of its squares, side by side."""
-    out = np.zeros((X.n_columns + 1, 2))
+    out = np.zeros((X.n_columns + 1, 2), order="F" if X.is_dense() else "C")  # to vectorise
     _column_moments(X, weights, out)
     out[-1] = weights.sum()
     return out
@@ -121,7 +129,7 @@ def gram_cost(X: Layout) -> float:
 
 
 def suits_blas(X: Layout, table: Array) -> bool:
-    return isinstance(X, DenseRows) and table.shape[1] > 1
+    return isinstance(X, DenseRows) and table.shape[1] > BLAS_WIDTH
 
 
 def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
@@ -162,6 +170,41 @@ def _multiply_transposed(X: Layout, factors: Array, out: Array) -> None:
 
 
 @kernel
+def _multiply_dense(X: Array, transposed: Array, out: Array) -> None:
+    """Four rows share each load of a coefficient, and memory delivers four streams at once."""
+    quarter, last = (len(X) + 3) // 4, len(X) - 1
+    for g in range(quarter):
+        h, i, k = min(g + quarter, last), min(g + 2 * quarter, last), min(g + 3 * quarter, last)
+        for c in range(len(transposed)):
+            w = transposed[c]
+            s = t = u = v = 0.0
+            for j in range(X.shape[1]):
+                s += X[g, j] * w[j]
+                t += X[h, j] * w[j]
+                u += X[i, j] * w[j]
+                v += X[k, j] * w[j]
+            out[g, c], out[h, c], out[i, c], out[k, c] = s + w[-1], t + w[-1], u + w[-1], v + w[-1]
+
+
+@kernel
+def _multiply_dense_transposed(X: Array, factors: Array, transposed: Array) -> None:
+    quarter = len(X) // 4
+    for g in range(quarter):
+        h, i, k = g + quarter, g + 2 * quarter, g + 3 * quarter
+        for c in range(len(transposed)):
+            w = transposed[c]
+            s, t, u, v = factors[g, c], factors[h, c], factors[i, c], factors[k, c]
+            for j in range(X.shape[1]):
+                w[j] += s * X[g, j] + t * X[h, j] + u * X[i, j] + v * X[k, j]
+            w[-1] += s + t + u + v
+    for i in range(4 * quarter, len(X)):
+        for c in range(len(transposed)):
+            for j in range(X.shape[1]):
+                transposed[c, j] += factors[i, c] * X[i, j]
+            transposed[c, -1] += factors[i, c]
+
+
+@kernel
 def _column_moments(X: Layout, weights: Array, out: Array) -> None:
     for i in range(len(weights)):
         weight = weights[i]
@@ -198,22 +241,36 @@ def _scale_rows(X: Layout, scales: Array, out: Array) -> None:
 def _half_gram(X: Layout, weights: Array, out: Array) -> None:
     """Count each pair of a row's entries once, in either triangle, and the diagonal by half."""
     ones, n = np.uint64(X.n_columns), out.shape[1]
-    size = ones + np.uint64(1)
+    size = ones + ONE
     for i in range(len(weights)):
         add_scaled(out, ones * size + ones, 0.5, weights, i, n)
+        if n == 1:
+            _add_pairs(X, i, weights[i, 0], out)
+            continue
         start, stop = span(X, i)
         for k in range(start, stop):
             j, x = entry(X, i, k)
             row = j * size
-            if n == 1:
-                factor = weights[i, 0] * x
-                out[row + ones, 0] += factor
-                out[row + j, 0] += 0.5 * factor * x
-                for earlier in range(start, k):
-                    other, value = entry(X, i, earlier)
-                    out[row + other, 0] += factor * value
-                continue
             add_scaled(out, row + ones, x, weights, i, n)
-            for earlier in range(start, k + np.uint64(1)):
+            for earlier in range(start, k + ONE):
                 other, value = entry(X, i, earlier)
                 add_scaled(out, row + other, x * value * (0.5 if other == j else 1), weights, i, n)
+
+
+@inline
+def _add_pairs(X: Layout, i: int, weight: float, out: Array) -> None:
+    """Do so for one weight. Entries go two by two, which halves the walks along the row."""
+    ones, (start, stop) = np.uint64(X.n_columns), span(X, i)
+    for k in range(start, stop, ONE + ONE):
+        (j, x), (next_j, next_x) = entry(X, i, k), entry(X, i, min(k + ONE, stop - ONE))
+        row, factor = j * (ones + ONE), weight * x
+        next_row, next_factor = next_j * (ones + ONE), weight * next_x * (k + ONE < stop)
+        for earlier in range(start, k):
+            other, value = entry(X, i, earlier)
+            out[row + other, 0] += factor * value
+            out[next_row + other, 0] += next_factor * value
+        out[row + j, 0] += 0.5 * factor * x
+        out[row + ones, 0] += factor
+        out[next_row + j, 0] += next_factor * x
+        out[next_row + next_j, 0] += 0.5 * next_factor * next_x
+        out[next_row + ones, 0] += next_factor

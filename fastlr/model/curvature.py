@@ -4,10 +4,19 @@ import numpy as np
 
 from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.layouts import Layout
-from fastlr.matrix.products import gram, multiply, multiply_transposed, suits_blas
+from fastlr.matrix.products import gram, multiply, multiply_transposed
 from fastlr.matrix.rows import add_row, dot_row, following
 
 TINY = 1e-300  # stands in for the total curvature of a row without weight
+
+
+@inline
+def _mean_change(curvatures: Array, i: int, changes: Array, at: int) -> float:
+    total, weighted = TINY, 0.0
+    for c in range(curvatures.shape[1]):
+        total += curvatures[i, c]
+        weighted += curvatures[i, c] * changes[at, c]
+    return weighted / total
 
 
 @inline
@@ -16,11 +25,7 @@ def curve(curvatures: Array, i: int, changes: Array, at: int) -> None:
     if curvatures.shape[1] == 1:
         changes[at, 0] *= curvatures[i, 0]
         return
-    total, weighted = TINY, 0.0
-    for c in range(curvatures.shape[1]):
-        total += curvatures[i, c]
-        weighted += curvatures[i, c] * changes[at, c]
-    mean = weighted / total
+    mean = _mean_change(curvatures, i, changes, at)
     for c in range(curvatures.shape[1]):
         changes[at, c] = curvatures[i, c] * (changes[at, c] - mean)
 
@@ -69,9 +74,34 @@ def row_diagonals(curvatures: Array) -> Array:
     return curvatures * (1 - curvatures / _totals(curvatures))
 
 
+def mean_diagonals(curvatures: Array) -> Array:
+    """Return the mean of the diagonal of each row's Hessian."""
+    if curvatures.shape[1] == 1:
+        return curvatures[:, 0]
+    squares = np.einsum("ic,ic->i", curvatures, curvatures)
+    totals = _totals(curvatures)[:, 0]
+    return np.maximum(totals - squares / totals, 0) / curvatures.shape[1]
+
+
+@kernel
+def bend(curvatures: Array, changes: Array) -> float:
+    """Return the loss's second derivative along these changes of the scores."""
+    total = 0.0
+    if curvatures.shape[1] == 1:
+        for i in range(len(changes)):
+            total += curvatures[i, 0] * changes[i, 0] ** 2
+        return total
+    for i in range(len(changes)):
+        mean = _mean_change(curvatures, i, changes, i)
+        for c in range(curvatures.shape[1]):
+            total += curvatures[i, c] * (changes[i, c] - mean) ** 2
+    return total
+
+
 def hessian_product(X: Layout, curvatures: Array, direction: Array) -> Array:
     """Return the Hessian times `direction`; for a loss of one score, times each of its columns."""
-    if direction.shape[1] != curvatures.shape[1] or suits_blas(X, direction):
+    width = direction.shape[1]
+    if width != curvatures.shape[1] or (X.is_dense() and width > 1):
         return multiply_transposed(X, curve_rows(curvatures, multiply(X, direction)))
     out = np.zeros_like(direction)
     _hessian_product(X, curvatures, direction, np.empty_like(direction[:1]), out)

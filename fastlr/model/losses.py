@@ -64,11 +64,9 @@ class SoftmaxLoss(NamedTuple):
     def evaluate(
         self, y: float, weight: float, scores: Array, slopes: Array, curvatures: Array, at: int
     ) -> float:
-        label, best = int(y), 0
+        label, best, top = int(y), 0, scores[at, 0]
         for c in range(self.n_classes):
-            if scores[at, c] > scores[at, best]:
-                best = c
-        top = scores[at, best]
+            best, top = c if scores[at, c] > top else best, max(top, scores[at, c])
         others = 0.0  # apart from the best class's 1, so that a tiny loss keeps its digits
         for c in range(self.n_classes):
             odds = exp_nonpositive(scores[at, c] - top)

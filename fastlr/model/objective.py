@@ -129,7 +129,7 @@ class Line:
         self.origin = origin
         self.direction = direction
         # A cluster rebuilds a lost block from its recipe, which must not grow with every step.
-        fresh = origin if origin.problem.local else Point(origin.problem, origin.table)
+        fresh = Point(origin.problem, origin.table) if origin.problem.on_cluster else origin
         self._rays = fresh.scored.apply(_ray, direction)
 
     @lazy
@@ -137,11 +137,18 @@ class Line:
         """The most that a unit step changes any row's log-odds."""
         return max(self._rays.peek(_reach))
 
+    @lazy
+    def first_derivatives(self) -> tuple[float, float]:
+        """The objective's slope and curvature along the line, as it leaves the origin."""
+        return self._derivatives(self._rays, self.origin.table, ahead=True)
+
     def derivatives(self, point: Point) -> tuple[float, float]:
-        """Return the objective's slope and curvature along the line, at one of its points."""
-        at_origin = point is self.origin
-        of_loss = (self._rays if at_origin else point.scored).peek(_derivatives)
-        slope, bend = of_loss + point.problem.penalty.along(point.table, self.direction, at_origin)
+        """Return the same as the line reaches a point that came from `at`."""
+        return self._derivatives(point.scored, point.table, ahead=False)
+
+    def _derivatives(self, rays: Shards, table: Array, ahead: bool) -> tuple[float, float]:
+        penalty = self.origin.problem.penalty
+        slope, bend = rays.peek(_derivatives) + penalty.along(table, self.direction, ahead)
         return float(slope), float(bend)
 
     def at(self, step: float) -> Point:
@@ -179,7 +186,7 @@ def _tangent(pair: tuple[Scored, Array], loss: Loss) -> Scored:
 
 
 def _moments(rows: Scored) -> Array:
-    return column_moments(rows.samples.X, curvature.row_diagonals(rows.curvatures).mean(axis=1))
+    return column_moments(rows.samples.X, curvature.mean_diagonals(rows.curvatures))
 
 
 def _hessian_product(rows: Scored, direction: Array) -> Array:
@@ -216,10 +223,10 @@ def _reach(ray: Scored) -> list[float]:
 
 
 def _derivatives(ray: Scored) -> Array:
-    curved = curvature.curve_rows(ray.curvatures, ray.changes)
-    return np.array([np.vdot(ray.slopes, ray.changes), np.vdot(curved, ray.changes)])
+    return np.array([np.vdot(ray.slopes, ray.changes), curvature.bend(ray.curvatures, ray.changes)])
 
 
 def _advance(ray: Scored, loss: Loss, step: float) -> Scored:
-    scores = ray.scores + step * ray.changes
+    scores = step * ray.changes
+    scores += ray.scores
     return _evaluate(ray.samples, loss, scores)._replace(changes=ray.changes)

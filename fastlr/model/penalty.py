@@ -1,5 +1,6 @@
 """The elastic net, with a strength for each coefficient."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +65,18 @@ def _along(
     l1: Array, l2: Array, table: Array, direction: Array, side: float
 ) -> tuple[float, float]:
     slope = bend = 0.0
+    if table.shape[1] == 1:
+        for j in range(len(table)):
+            slope += _slope(l1[j], l2[j], table[j, 0], direction[j, 0], side)
+            bend += l2[j] * direction[j, 0] ** 2
+        return slope, bend
     for j in range(len(table)):
         for c in range(table.shape[1]):
-            w, d = table[j, c], direction[j, c]
-            rate = d if w > 0 else -d if w < 0 else side * abs(d)
-            slope += l1[j] * rate + l2[j] * w * d
-            bend += l2[j] * d * d
+            slope += _slope(l1[j], l2[j], table[j, c], direction[j, c], side)
+            bend += l2[j] * direction[j, c] ** 2
     return slope, bend
+
+
+@inline
+def _slope(l1: float, l2: float, w: float, change: float, side: float) -> float:
+    return change * (math.copysign(l1, w if w else side * change) + l2 * w)

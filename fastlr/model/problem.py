@@ -60,6 +60,10 @@ class Problem:
     sizes: Sizes | None = None
 
     @property
+    def on_cluster(self) -> bool:
+        return self.local is None
+
+    @property
     def samples(self) -> Samples:
         """All rows, for the solvers that walk them in sequence."""
         assert self.local is not None, "the registry keeps these solvers off clusters"

@@ -25,7 +25,7 @@ def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
 
 def best_length(line: Line) -> tuple[float, Point]:
     """Minimise along a direction of any scale."""
-    slope, curvature = line.derivatives(line.origin)
+    slope, curvature = line.first_derivatives
     if not slope < 0 < curvature:
         return 0.0, line.origin
     length = -slope / curvature
@@ -38,7 +38,7 @@ def best_length(line: Line) -> tuple[float, Point]:
 def _search(line: Line, length: float, point: Point, longest: float) -> tuple[float, Point]:
     """Newton's method on the length, inside a bracket. The length is zero if nothing is gained."""
     origin = line.origin
-    first_slope = line.derivatives(origin)[0]
+    first_slope = line.first_derivatives[0]
     best, low, high = origin, 0.0, np.inf
     last_move = np.inf
     for _ in range(60):

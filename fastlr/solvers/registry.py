@@ -37,7 +37,7 @@ class Method(NamedTuple):
             return "cannot take an L1 penalty or positive=True"
         if self.needs_l2 and not problem.strongly_convex:
             return "needs an L2 penalty on every feature"
-        if self.walks_rows and problem.local is None:
+        if self.walks_rows and problem.on_cluster:
             return "cannot be distributed"
         if not memory.fits(n_floats):
             return f"needs {8 * n_floats / 2**30:,.1f} GiB of memory for its square matrices"

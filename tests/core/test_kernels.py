@@ -26,7 +26,7 @@ def matrix(request):
     return slice_rows(layout, slice(5, 50)), np.column_stack([array[5:], np.ones(45)])
 
 
-@pytest.mark.parametrize("width", [1, 3, 9])
+@pytest.mark.parametrize("width", [1, 3, 9, 17])
 def test_products(matrix, width):
     X, A = matrix
     rng = np.random.default_rng(1)
@@ -35,6 +35,15 @@ def test_products(matrix, width):
     np.testing.assert_allclose(products.multiply_transposed(X, factors), A.T @ factors)
     grams = np.einsum("ij,ic,ik->jkc", A, factors, A)
     np.testing.assert_allclose(products.gram(X, factors), grams, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", range(1, 10))
+def test_dense_products_count_every_row_once(n_rows):
+    rng = np.random.default_rng(1)
+    A = np.column_stack([rng.normal(size=(n_rows, 5)), np.ones(n_rows)])
+    X, table, factors = read_matrix(A[:, :-1]), rng.random((6, 2)), rng.random((n_rows, 2))
+    np.testing.assert_allclose(products.multiply(X, table), A @ table)
+    np.testing.assert_allclose(products.multiply_transposed(X, factors), A.T @ factors)
 
 
 def test_moments_and_norms(matrix):
@@ -56,6 +65,11 @@ def test_hessian(matrix, width):
     np.testing.assert_allclose(curvature.hessian(X, curvatures), expected, atol=1e-12)
     product = curvature.hessian_product(X, curvatures, direction)
     np.testing.assert_allclose(product.ravel(), expected @ direction.ravel(), atol=1e-12)
+    bend = curvature.bend(curvatures, A @ direction)
+    assert bend == pytest.approx(direction.ravel() @ expected @ direction.ravel())
+    np.testing.assert_allclose(
+        curvature.mean_diagonals(curvatures), np.einsum("icc->i", rows) / width
+    )
 
 
 def test_columns(matrix):
