@@ -7,11 +7,12 @@ Lacoste-Julien's sparse proximal SAGA). So an epoch costs O(non-zeros) and repla
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.layouts import Layout, entry, span
+from fastlr.matrix.layouts import Layout, entry, is_dense, span
 from fastlr.matrix.products import column_moments, row_norms
 from fastlr.matrix.rows import dot_row, walk
 from fastlr.model.losses import Loss, evaluate, width
@@ -52,7 +53,8 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     shares = np.divide(steps, touches, out=np.zeros(size), where=touches > 0)
     l1, l1_negative, l2 = problem.penalty
 
-    features = records(size, 2 * n_scores + 5)
+    fields = 2 * n_scores + 5  # a dense row vectorises if each field lies together
+    features = np.zeros((size, fields), order="F") if X.is_dense() else records(size, fields)
     features[:, :n_scores] = start.table * (touches > 0)[:, None]
     constants = features[:, 2 * n_scores :].T
     constants[FRESH_STEP] = steps if unbiased else shares
@@ -125,14 +127,25 @@ def _add_weights(X: Layout, weights: Array, totals: Array) -> None:
 
 
 @inline
+def _score(X: Layout, i: Any, n: int, features: Array, scores: Array) -> None:
+    if not is_dense(X):
+        dot_row(X, i, features, scores, 0)
+        return
+    for c in range(n):
+        total = 0.0
+        for j in range(np.uint64(X.n_columns)):
+            total += entry(X, i, j)[1] * features[j, c]
+        scores[0, c] += total
+
+
+@inline
 def _step(
-    j: np.uint64, x: float, loss: Loss, features: Array, changes: Array, share: float
+    j: Any, x: float, n: int, classes: range, features: Array, changes: Array, share: float
 ) -> None:
-    n = width(loss)
     fresh, average = features[j, 2 * n + FRESH_STEP] * share, features[j, 2 * n + AVERAGE_STEP]
     above, below = features[j, 2 * n + THRESHOLD], features[j, 2 * n + THRESHOLD_NEGATIVE]
     decay = features[j, 2 * n + DECAY]
-    for c in range(n):
+    for c in classes:
         news, sums = x * changes[0, c], np.uint64(n + c)
         moved = features[j, c] - fresh * news - average * features[j, sums]
         features[j, c] = decay * shrink(moved, above, below)
@@ -158,12 +171,17 @@ def _epoch(
         i = next_row(X, order, position, rows)
         for c in range(n):
             scores[0, c] = features[ones, c] + (offset[i, c] if len(offset) else 0.0)
-        dot_row(X, i, features, scores, 0)
+        _score(X, i, n, features, scores)
         y, weight, share = rows[i, 2 * n + TARGET], rows[i, 2 * n + WEIGHT], rows[i, 2 * n + SHARE]
         total += share * evaluate(loss, y, weight, scores, changes, unused, 0)
         for c in range(n):
             changes[0, c], rows[i, c] = changes[0, c] - rows[i, c], changes[0, c]
             rows[i, n + c] = scores[0, c]
-        walk(X, i, coming_row(order, position), _step, (loss, features, changes, share))
-        _step(ones, 1.0, loss, features, changes, share)
+        coming = coming_row(order, position)
+        if is_dense(X):
+            for c in range(n):
+                walk(X, i, coming, _step, (n, range(c, c + 1), features, changes, share))
+        else:
+            walk(X, i, coming, _step, (n, range(n), features, changes, share))
+        _step(ones, 1.0, n, range(n), features, changes, share)
     return total
