@@ -18,8 +18,9 @@ from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.iterate import FRUGAL_SIDE, Iterate, Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
+from fastlr.solvers.quasi_newton import lbfgs
 from fastlr.solvers.row_space import row_space
-from fastlr.solvers.small import small
+from fastlr.solvers.small import small, suits_small
 
 NEWTON_ITERATIONS = 6
 # What iterating would take in all: on dense data at best, on sparse data, and with no penalty.
@@ -41,31 +42,40 @@ def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
 
 def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:
     """Yield the methods to try in turn, each taking over where the last one gave up."""
-    (size, width), n_rows = problem.shape, problem.n_rows
-    tiny = problem.local and width == 1 and (problem.n_entries + 50 * size) * size < TRIFLE / 4
-    if tiny and not problem.has_free_features:
+    if suits_small(problem):
         yield "cd", small
     if not problem.smooth:
         yield "cd", cd
         return
 
+    (size, width), n_rows = problem.shape, problem.n_rows
     dense = problem.n_entries > n_rows * size / 2
-    one_pass = (problem.n_entries + 10 * n_rows + size) * max(width / (6 if dense else 2), 1)
-    one_pass += 0 if problem.local else ROUND_COST
+    one_pass = (problem.n_entries / (3 if dense else 1) + 10 * n_rows + size) * max(width / 2, 1)
+    one_pass += ROUND_COST if problem.on_cluster else 0
     direct = _newton_cost(problem, size, problem.gram_cost / (1 if dense or width == 1 else 3))
     in_row_space = _row_space_cost(problem)
     if frugal and size * width > FRUGAL_SIDE:
         direct = in_row_space = inf
-    # Dense products are several times quicker than epochs, and a strong penalty needs few.
-    by_products = dense or not (problem.strongly_convex and problem.local) or _is_easy(problem)
-    passes = FEW_PASSES if by_products and problem.strongly_convex and problem.local else PASSES
-    passes = UNPENALISED_PASSES if problem.has_free_features else passes
+    factoring = min(direct, in_row_space)
 
-    if min(direct, in_row_space) > passes * one_pass + TRIFLE:
-        if first_order and not by_products:
-            yield "dual-cd", partial(_while_fast, dual_cd, min(direct / (8 * one_pass), PATIENCE))
+    # Dense products are several times quicker than epochs, and a strong penalty needs few.
+    opener, passes = None, UNPENALISED_PASSES if problem.has_free_features else PASSES
+    if problem.strongly_convex and not problem.on_cluster:
+        if dense and problem.quadratic:  # an exact solution is worth some more time
+            passes = 3 * FEW_PASSES
+        elif dense:
+            opener, passes = ("lbfgs", lbfgs, 2), FEW_PASSES
+        elif _is_easy(problem):
+            passes = FEW_PASSES
+        else:
+            opener = "dual-cd", dual_cd, 8
+    if factoring > passes * one_pass + TRIFLE:
+        if first_order and opener:
+            name, solver, passes_each = opener
+            patience = min(factoring / (passes_each * one_pass), PATIENCE)
+            yield name, partial(_while_fast, solver, patience)
         # Iterate until that has cost about half of what factoring would.
-        yield "newton-cg", partial(newton_cg, budget=min(direct, in_row_space) / (3 * one_pass))
+        yield "newton-cg", partial(newton_cg, budget=factoring / (3 * one_pass))
     if in_row_space < direct:
         yield "newton-cholesky", row_space
         yield "newton-cg", partial(newton_cg, budget=direct / one_pass)
@@ -96,7 +106,7 @@ def _newton_cost(problem: Problem, size: int, gram_cost: float) -> float:
 
 def _row_space_cost(problem: Problem) -> float:
     n, size = problem.n_rows, problem.shape[0]
-    if n >= size or not problem.local or (problem.has_free_features and problem.penalty.l2.any()):
+    if n >= size or problem.on_cluster or (problem.has_free_features and problem.penalty.l2.any()):
         return inf
     square = n**2 / 2 / BLAS_ADVANTAGE
     return size * (square + 2 * n) + n * square + _newton_cost(problem, n, n * square)
@@ -116,7 +126,7 @@ def _relay(
 def _while_fast(
     solver: Solver, patience: float, start: Point, settings: Settings
 ) -> Iterator[Iterate]:
-    """Run a row solver for as long as its recent rate promises an end within `patience` epochs."""
+    """Run a solver while its recent rate promises an end within `patience` iterations."""
     logs = []
     for iterate in solver(start, settings):
         yield iterate

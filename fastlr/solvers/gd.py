@@ -7,7 +7,7 @@ import numpy as np
 
 from fastlr.model.objective import Point
 from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.scaling import Scaling
+from fastlr.solvers.scaling import Scaling, guess_error
 
 MEMORY = 10  # these steps work best when the objective only has to beat its recent worst
 
@@ -35,4 +35,4 @@ def gd(start: Point, settings: Settings) -> Iterator[Iterate]:
         length = min(distance / curvature, 1e10) if curvature > 0 else length
         point = trial
         recent.append(point.value)
-        yield Iterate(point, (max(recent) - min(recent)) / max(point.value, 1e-300))
+        yield Iterate(point, guess_error(point, scaling, max(recent) - min(recent)))

@@ -17,22 +17,22 @@ from fastlr.model.objective import Line, Point
 from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.line_search import best_length
 from fastlr.solvers.linear import add_multiple
-from fastlr.solvers.scaling import Scaling
+from fastlr.solvers.scaling import Scaling, guess_error, preconditioner
 
 LBFGS_MEMORY = 6
-RESCALE_AT = (4, 12, 36)  # iterations; the curvatures settle as the fit goes on
+RESCALE_AT = (8, 24, 72)  # iterations; the curvatures settle as the fit goes on
 
 
 def lbfgs(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return _descend(start, _LimitedMemory())
+    return _descend(start, _LimitedMemory(), settings.tol)
 
 
 def bfgs(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return _descend(start, _FullMemory(start))
+    return _descend(start, _FullMemory(start), settings.tol)
 
 
 def cg(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return _descend(start, _Conjugate())
+    return _descend(start, _Conjugate(), settings.tol)
 
 
 class _Rule(Protocol):
@@ -41,12 +41,14 @@ class _Rule(Protocol):
     def learn(self, step: Array, gradient_change: Array, curvature: float) -> None: ...
 
 
-def _descend(point: Point, rule: _Rule) -> Iterator[Iterate]:
-    scaling = Scaling(point)
+def _descend(point: Point, rule: _Rule, tol: float) -> Iterator[Iterate]:
+    scaling = preconditioner(point, budget=1)
     recent = deque([point.value], 4)
+    error = guess_error(point, scaling, point.value)
+    half_way = (error * tol) ** 0.5  # beyond it, the end comes too soon to repay a new scaling
     for n_iter in count(1):
-        if n_iter in RESCALE_AT and not point.problem.quadratic:
-            scaling = Scaling(point)
+        if n_iter in RESCALE_AT and error > half_way and not point.problem.quadratic:
+            scaling = preconditioner(point, budget=n_iter)
         _, better = best_length(Line(point, rule.direction(point.gradient, scaling)))
         if better is point:
             _, better = best_length(Line(point, -scaling.precondition(point.gradient)))
@@ -57,7 +59,8 @@ def _descend(point: Point, rule: _Rule) -> Iterator[Iterate]:
             rule.learn(step, change, curvature)
         point = better
         recent.append(point.value)
-        yield Iterate(point, (recent[0] - recent[-1]) / max(point.value, 1e-300))
+        error = guess_error(point, scaling, recent[0] - recent[-1])
+        yield Iterate(point, error)
 
 
 class _Conjugate:
@@ -100,7 +103,7 @@ class _FullMemory:
     """The inverse Hessian is the first preconditioner plus a dense correction."""
 
     def __init__(self, start: Point) -> None:
-        self._scaling = Scaling(start)
+        self._scaling = preconditioner(start, budget=1)
         self._correction = np.zeros((start.table.size, start.table.size), order="F")
 
     def _apply(self, table: Array) -> Array:

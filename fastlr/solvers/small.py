@@ -13,12 +13,20 @@ from fastlr.matrix.layouts import entry, span
 from fastlr.matrix.rows import add_scaled
 from fastlr.model.losses import Loss, evaluate
 from fastlr.model.objective import Point
-from fastlr.model.problem import Samples
+from fastlr.model.problem import Problem, Samples
 from fastlr.solvers.cd.gram import sweep_gram
 from fastlr.solvers.cd.model import Coordinates
 from fastlr.solvers.iterate import Iterate, Settings
 
 MAX_STEPS, MAX_SWEEPS = 16, 200
+MAX_WORK = 5e5  # multiply-adds in one step
+
+
+def suits_small(problem: Problem) -> bool:
+    size, width = problem.shape
+    if problem.on_cluster or width > 1 or problem.has_free_features:
+        return False
+    return (problem.n_entries + 50 * size) * size < MAX_WORK
 
 
 def small(start: Point, settings: Settings) -> Iterator[Iterate]:

@@ -77,6 +77,20 @@ def test_dense_data(loss, shape):
     assert worst_violation(fit, X.astype(float), y, loss, 0, 1) < 1e-2
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_correlated_dense_columns_take_few_iterations(loss, intercept):
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(12_000, 60)).cumsum(axis=1)
+    X[:, 0], X[:, 1], X[:, 2], X[:, 3] = 0, 1, X[:, 4], np.arange(12_000) == 1
+    y = draw_targets(X / 20, loss, rng)
+    problem = {"intercept": intercept, "sample_weight": rng.integers(0, 3, len(y))}
+    fit = fastlr.solve(X, y, loss, solver="lbfgs", **problem)
+    exact = fastlr.solve(X, y, loss, solver="newton-cholesky", tol=1e-12, **problem)
+    assert (fit.converged, fit.n_iter < 30) == (True, True)
+    assert -1e-11 < fit.objective / exact.objective - 1 <= fit.error + 1e-11
+
+
 def test_dense_data_that_is_mostly_zeros_equals_its_sparse_form():
     X = zipf_rows(2000, 100, 8, "counts")
     y = draw_targets(X, "logistic", np.random.default_rng(1))
