@@ -20,7 +20,8 @@ from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import read_choice, read_number, read_seed
 from fastlr.jit import Array
 from fastlr.selection.cv import Fold, Scorer, Study, Trial, cross_validate
-from fastlr.selection.paths import PackedFit, read_recipe, stack
+from fastlr.selection.paths import read_recipe
+from fastlr.selection.solution import PackedFit, stack
 
 Split = tuple[Array, Array]  # the rows to train on, and those to hold out
 

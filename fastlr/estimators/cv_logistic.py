@@ -33,7 +33,8 @@ from fastlr.gate.values import (
 )
 from fastlr.jit import Array
 from fastlr.selection.cv import Fold, choose
-from fastlr.selection.paths import PackedFit, read_grid, stack
+from fastlr.selection.paths import read_grid
+from fastlr.selection.solution import PackedFit, stack
 
 # These scores infer the classes from y, and fail if one is missing.
 _NEED_EVERY_CLASS = ("neg_brier_score", "d2_brier_score", "d2_log_loss_score", "top_k_accuracy")

@@ -19,6 +19,7 @@ from fastlr.matrix.layouts import (
     span,
     sparse_rows,
     split_rows,
+    to_scipy,
 )
 from fastlr.matrix.rows import following, walk
 from fastlr.threads import Pool
@@ -42,6 +43,15 @@ def select_columns(X: Layout, columns: Array) -> Layout:
     positions = np.zeros(X.n_columns, np.uint32)
     positions[columns] = np.arange(1, len(columns) + 1)
     return _compress(X, positions, len(columns))
+
+
+def select_rows(X: Layout, rows: Array) -> Layout:
+    """Return a copy of `X[rows]`."""
+    part = to_scipy(X)[rows]
+    if isinstance(X, DenseRows):
+        return dense_rows(part)
+    values = part.data if isinstance(X, CsrRows) else None
+    return sparse_rows(part.indptr, part.indices, values, X.n_columns)
 
 
 def drop_zeros(X: DenseRows) -> Layout:
@@ -79,12 +89,13 @@ def drop_empty_columns(X: CsrRows | OnesRows) -> tuple[Layout, Array | slice]:
 class ByColumns:
     """A copy of `[X, 1].T`, made on first use and then shared by all fits to the same matrix.
 
-    It only serves Newton models, which need not be exact, so it is kept as small as possible.
+    Newton models need not be exact, so their `packed` copy is as small as possible.
     """
 
     def __init__(self, X: Layout) -> None:
         self._X = X
         self._packed: Layout | None = None
+        self._exact: Layout | None = None
         self._counts: Array | None = None
 
     def counts(self) -> Array:
@@ -100,6 +111,14 @@ class ByColumns:
                 packed = self._transpose(pool, np.float64)
             self._packed = packed
         return self._packed
+
+    def exact(self, pool: Pool) -> Layout:
+        """Return a copy that has X's own values, unrounded."""
+        if isinstance(self._X, OnesRows) or self._X.values.dtype == np.float32:
+            return self.packed(pool)
+        if self._exact is None:
+            self._exact = self._transpose(pool, np.float64)
+        return self._exact
 
     def _transpose(self, pool: Pool, dtype: type) -> Layout:
         X, n = self._X, n_rows(self._X)

@@ -33,6 +33,10 @@ class Penalty(NamedTuple):
     def take(self, features: Array) -> "Penalty":
         return Penalty(self.l1[features], self.l1_negative[features], self.l2[features])
 
+    def times(self, strength: float) -> "Penalty":
+        l1 = strength * self.l1
+        return Penalty(l1, np.where(np.isinf(self.l1_negative), np.inf, l1), strength * self.l2)
+
     def proximal(self, table: Array, steps: Array | float) -> Array:
         """Return the minimiser of `penalty(x) + sum((x - table)^2 / steps) / 2`."""
         l1, l1_negative, l2 = (steps * strengths[:, None] for strengths in self)

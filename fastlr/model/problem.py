@@ -6,7 +6,7 @@ The unknowns form one table of shape (columns + 1, width), with the intercept b 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -123,6 +123,10 @@ class Problem:
         if not self.quadratic:
             return 0.0
         return EXACT_FIT * float(self.shards.peek(lambda samples: samples.weights @ samples.y**2))
+
+    def times(self, strength: float) -> "Problem":
+        """Return this problem under a multiple of its penalty."""
+        return replace(self, penalty=self.penalty.times(strength))
 
     def null_model(self) -> Array:
         """Return zero coefficients, and the intercept that is best if the offset is constant."""

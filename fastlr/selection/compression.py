@@ -12,8 +12,8 @@ from fastlr.matrix.columns import ByColumns
 from fastlr.matrix.layouts import dense_rows
 from fastlr.matrix.products import gram, multiply_transposed
 from fastlr.matrix.shards import LocalShards
-from fastlr.model.objective import Point
 from fastlr.model.problem import Problem, Samples
+from fastlr.selection.solution import Solution
 from fastlr.solvers.stopping import EPSILON
 
 MIN_SHRINKAGE = 4  # of the entries
@@ -51,10 +51,10 @@ class Compressed:
         shards = LocalShards([samples], whole.pool)
         self.problem = replace(whole, shards=shards, local=samples, by_columns=ByColumns(X))
 
-    def doubt(self, point: Point) -> float:
+    def doubt(self, solution: Solution) -> float:
         """Return the relative error that rounding may have brought to the objective here."""
-        size = self._norms @ np.append(np.abs(point.table), 1.0)
-        return float(len(self._norms) * EPSILON * size**2 / max(point.value, 1e-300))
+        size = self._norms[solution.rows] @ np.abs(solution.table[:, 0]) + self._norms[-1]
+        return float(len(self._norms) * EPSILON * size**2 / max(solution.value, 1e-300))
 
 
 def _second_moments(samples: Samples) -> Array:

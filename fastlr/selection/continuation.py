@@ -3,6 +3,7 @@
 A `problem` here has the penalty of strength 1, and so stands for all multiples of that penalty.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from fastlr.model.penalty import Penalty
 from fastlr.model.problem import Problem
 from fastlr.selection import compression
 from fastlr.selection.screening import Screen
+from fastlr.selection.solution import Solution, Visit
+from fastlr.selection.tracking import Tracker
 from fastlr.solvers.driver import Outcome
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import run
@@ -33,11 +36,6 @@ class Recipe(NamedTuple):
 
     def run(self, start: Point) -> Outcome:
         return run(self.solver, start, self.settings, self.max_iter, None)
-
-
-class Visit(NamedTuple):
-    strength: float
-    point: Point
 
 
 def default_grid(problem: Problem, count: int, eps: float) -> Array:
@@ -66,37 +64,46 @@ def _unpenalised_fit(problem: Problem) -> Point:
     return run("auto", start, Settings(tol=1e-13), None, None).point
 
 
-def follow(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple[int, Outcome]]:
+def follow(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple[int, Solution]]:
     """Yield each place in `strengths` with its solution, from the strongest to the weakest."""
+    places = np.argsort(-strengths, kind="stable").tolist()
+    falling = strengths[places].tolist()
     if not compression.pays(problem, len(strengths)):
-        yield from _walk(problem, strengths, recipe)
+        yield from zip(places, _walk(problem, falling, recipe), strict=True)
         return
     compressed = compression.Compressed(problem)
-    for k, outcome in _walk(compressed.problem, strengths, recipe):
-        whole, table = _scaled(problem, strengths[k]), outcome.point.table
-        error = outcome.error + compressed.doubt(outcome.point)
+    for k, solution in zip(places, _walk(compressed.problem, falling, recipe), strict=True):
+        error = solution.error + compressed.doubt(solution)
         if strengths[k] and error <= recipe.settings.tol:
-            point = Point(whole, table, value=outcome.point.value)
-            yield k, outcome._replace(point=point, error=error)
+            yield k, solution._replace(error=error)
         else:
-            yield k, recipe.run(Point(whole, table))
+            start = solution.point(problem.times(strengths[k]))
+            yield k, Solution.from_outcome(recipe.run(start))
 
 
-def _walk(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple[int, Outcome]]:
+def _walk(problem: Problem, strengths: list[float], recipe: Recipe) -> Iterator[Solution]:
+    """Track the optimum wherever that pays, and leave the other points to the solver."""
     screen = Screen(problem, recipe.settings.tol)
+    tracker = Tracker(problem, recipe.settings.tol, recipe.max_iter)
     trail: list[Visit] = []
-    for k in np.argsort(-strengths, kind="stable").tolist():
-        strength = float(strengths[k])
-        outcome = _solve_at(problem, strength, trail, screen, recipe)
-        yield k, outcome
-        sound = outcome.status != "separated" and np.isfinite(outcome.point.value)
-        trail = [*trail[-1:], Visit(strength, outcome.point)] if sound else []
+    for strength in strengths:
+        solution = None
+        if trail and recipe.solver == "auto":
+            solution = tracker.advance(trail[-1], strength)
+        if solution is None:
+            outcome = _solve_at(problem, strength, trail, screen, recipe)
+            visit = Visit(problem, strength, Solution.from_outcome(outcome), point=outcome.point)
+        else:
+            visit = Visit(problem, strength, solution)
+        yield visit.solution
+        sound = visit.solution.status != "separated" and math.isfinite(visit.solution.value)
+        trail = [*trail[-1:], visit] if sound else []
 
 
 def _solve_at(
     problem: Problem, strength: float, trail: list[Visit], screen: Screen, recipe: Recipe
 ) -> Outcome:
-    whole = _scaled(problem, strength)
+    whole = problem.times(strength)
     if not trail:
         return recipe.run(Point(whole, problem.null_model()))
     last = trail[-1]
@@ -104,18 +111,11 @@ def _solve_at(
     if narrow is None:
         return recipe.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
     trend = _trend(trail, strength, narrow.rows)
-    outcome = recipe.run(_start(_scaled(narrow.problem, strength), narrow.cut(last.point), trend))
+    outcome = recipe.run(_start(narrow.problem.times(strength), narrow.cut(last.point), trend))
     point = narrow.widen(outcome.point, whole)
     if outcome.status == "converged" and screen.proves(point, strength, outcome.error):
         return outcome._replace(point=point)
     return recipe.run(point if outcome.status == "converged" else _start(whole, last.point, None))
-
-
-def _scaled(problem: Problem, strength: float) -> Problem:
-    l1, l1_negative, l2 = problem.penalty
-    l1 = strength * l1
-    l1_negative = np.where(np.isinf(l1_negative), np.inf, l1)
-    return replace(problem, penalty=Penalty(l1, l1_negative, strength * l2))
 
 
 def _trend(trail: list[Visit], strength: float, rows: Array | slice) -> Array | None:

@@ -11,11 +11,14 @@ from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import build_problem
 from fastlr.jit import Array
 from fastlr.jobs import side_by_side
+from fastlr.matrix.chosen import all_columns
+from fastlr.matrix.columns import ByColumns, select_rows
 from fastlr.model.losses import evaluate_rows
-from fastlr.model.objective import Point
+from fastlr.model.problem import Problem
 from fastlr.progress import progress_bar
 from fastlr.selection.continuation import Recipe, default_grid, follow
-from fastlr.selection.paths import FLOATS_PER_POINT, PackedFit
+from fastlr.selection.paths import FLOATS_PER_POINT
+from fastlr.selection.solution import PackedFit, Solution
 from fastlr.threads import Pool, open_pool
 
 UNSEEN = -50.0  # the intercept of a class that a fold's training rows lack
@@ -67,22 +70,33 @@ class Study:
             y = np.where(seen, np.cumsum(seen) - 1, 0)[y]
             offset = None if offset is None else offset[:, seen]
         problem, units = self._problem(y, offset, fold.weights, ratio, pool)
-        for k, outcome in follow(problem, fold.scale * strengths, recipe):
-            fit = PackedFit.from_outcome(outcome, units)
-            loss = _mean_loss(outcome.point, fold.test, test_weights)
-            yield k, fit if seen.all() else _with_all_classes(fit, seen), loss
+        held_out = _HeldOut(problem, fold.test, test_weights)
+        for k, solution in follow(problem, fold.scale * strengths, recipe):
+            fit = PackedFit.from_solution(solution, problem, units)
+            yield k, fit if seen.all() else _with_all_classes(fit, seen), held_out.loss(solution)
 
     def _problem(self, y: Array, offset: Any, weights: Array, ratio: float, pool: Pool) -> Any:
         data = {"loss": self.loss, "sample_weight": weights, "offset": offset}
         return build_problem(self.A, y, pool, l1=ratio, l2=1 - ratio, **data | self.options)
 
 
-def _mean_loss(point: Point, rows: Array, weights: Array) -> float:
-    """The solver has scored the rows of weight zero too, offsets included."""
-    loss, y = point.problem.loss, point.problem.samples.y[rows]
-    scores = point.per_row("scores").take(rows, axis=0)
-    total = evaluate_rows(loss, y, weights, scores, np.empty_like(scores), np.empty_like(scores))
-    return float(total / weights.sum())
+class _HeldOut:
+    """The held-out rows by columns, so that a sparse solution reads only its own."""
+
+    def __init__(self, problem: Problem, rows: Array, weights: Array) -> None:
+        X, y, _, offset = problem.samples
+        self._loss, self._y, self._weights = problem.loss, y[rows], weights / weights.sum()
+        self._offset = offset[rows] if len(offset) else 0.0
+        self._columns = all_columns(ByColumns(select_rows(X, rows)), Pool())
+
+    def loss(self, solution: Solution) -> float:
+        """Return the mean over the rows."""
+        places, classes = np.divmod(np.flatnonzero(solution.table), self._loss.width())
+        in_use = self._columns.take(solution.rows[places], classes)
+        scores = in_use.combine(solution.table[places, classes], self._loss.width()).T
+        scores = np.add(scores, self._offset, order="C")
+        scratch = np.empty_like(scores), np.empty_like(scores)
+        return evaluate_rows(self._loss, self._y, self._weights, scores, *scratch)
 
 
 def _with_all_classes(fit: PackedFit, seen: Array) -> PackedFit:

@@ -2,16 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr import memory
 from fastlr.api import prepare
-from fastlr.gate.problem import Units, build_problem
+from fastlr.gate.problem import build_problem
 from fastlr.gate.values import (
     SMALLEST,
     as_floats,
@@ -23,49 +22,16 @@ from fastlr.gate.values import (
     read_seed,
 )
 from fastlr.jit import Array
-from fastlr.jobs import pass_cost, side_by_side
+from fastlr.jobs import pass_cost
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
-from fastlr.selection import compression
 from fastlr.selection.continuation import Recipe, default_grid, follow
-from fastlr.solvers.driver import Outcome
+from fastlr.selection.solution import PackedFit, stack
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import METHODS
-from fastlr.threads import Pool, open_pool, thread_count
+from fastlr.threads import open_pool, thread_count
 
-MIN_LANE = 25  # strengths for each thread; with fewer, the longer steps cost more than it gains
-LANE_COST = 4  # screened passes are short, so X must be this much larger for threads to pay
 FLOATS_PER_POINT = 100  # what a point costs to keep, beside its coefficients
-
-
-class PackedFit(NamedTuple):
-    """A fit without its zeros, so that its size does not depend on the width of X."""
-
-    rest: Fit  # with an empty `coef`
-    counts: Array  # of the coefficients in use, for each score
-    features: Array
-    values: Array
-
-    @classmethod
-    def from_outcome(cls, outcome: Outcome, units: Units) -> "PackedFit":
-        narrow = units._replace(n_features=len(outcome.point.table) - 1, columns=slice(None))
-        fit = Fit.from_outcome(outcome, narrow)
-        coef = np.atleast_2d(fit.coef)
-        in_use = coef != 0
-        features = np.flatnonzero(in_use) % coef.shape[1]
-        if not isinstance(units.columns, slice):
-            features = units.columns[features]
-        rest = replace(fit, coef=np.empty(0))
-        return cls(rest, in_use.sum(axis=1), features.astype(np.int32), coef[in_use])
-
-
-def stack(fits: Sequence[PackedFit], n_features: int) -> Any:
-    """Return the coefficients as one sparse matrix, with a row for each fit and score."""
-    _, counts, features, values = zip(*fits, strict=True)
-    indptr = np.cumsum(np.concatenate([[0], *counts]))
-    indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
-    parts = np.concatenate(values), np.concatenate(features), indptr
-    return sp.csr_array(parts, shape=(len(indptr) - 1, n_features))
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,29 +154,16 @@ def path(
         "positive": positive,
     }
     penalty: dict[str, Any] = {"l1": ratio, "l2": 1 - ratio, "penalty_factor": penalty_factor}
-    n_threads = thread_count(read_n_jobs(n_jobs), pass_cost(A.layout))
-    with open_pool(n_threads) as pool:
+    with open_pool(thread_count(read_n_jobs(n_jobs), pass_cost(A.layout))) as pool:
         problem, units = build_problem(A, y, pool, **data | model | penalty)
         values = default_grid(problem, grid, eps) if isinstance(grid, int) else grid
-    if not ratio:
-        memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
-
-    # Much of a solve is sequential, so on a fine grid the threads take turns at the strengths.
-    n_lanes = max(
-        min(thread_count(n_threads, pass_cost(A.layout) / LANE_COST), len(values) // MIN_LANE), 1
-    )
-    n_lanes = 1 if compression.pays(problem, len(values)) else n_lanes
-    falling, found = np.argsort(-values, kind="stable"), {}
-    with progress_bar(verbose, "fit", len(values)) as advance:
-
-        def job(lane: int, pool: Pool) -> None:
-            own = replace(problem, shards=problem.samples.split(pool), pool=pool)
-            places = falling[lane::n_lanes]
-            for k, outcome in follow(own, values[places], recipe):
-                found[places[k]] = PackedFit.from_outcome(outcome, units)
-                advance(outcome.error)
-
-        side_by_side(job, n_lanes, A.layout, n_jobs)
+        if not ratio:
+            memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
+        found = {}
+        with progress_bar(verbose, "fit", len(values)) as advance:
+            for k, solution in follow(problem, values, recipe):
+                found[k] = PackedFit.from_solution(solution, problem, units)
+                advance(solution.error)
 
     packed = [found[k] for k in range(len(values))]
     fits = [fit.rest for fit in packed]

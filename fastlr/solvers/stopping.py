@@ -70,7 +70,11 @@ def floor_from_gradient(point: Point) -> float:
 
 def relative_error(point: Point, floor: float) -> float:
     """Return the most that `(F - F*) / F*` can be, when `F* >= floor`."""
-    excess = point.value - floor - point.problem.rounding
+    return error_above(point.value, floor, point.problem.rounding)
+
+
+def error_above(value: float, floor: float, rounding: float) -> float:
+    excess = value - floor - rounding
     if excess <= 0:
         return 0.0
     return excess / floor if floor > 0 and excess < np.inf else np.inf

@@ -6,9 +6,10 @@ import numpy as np
 
 from fastlr import memory
 from fastlr.jit import Array, kernel
+from fastlr.matrix.chosen import COLUMN_OVERHEAD
 from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.objective import FEW_COLUMNS, Point
-from fastlr.solvers.cd.columns import COLUMN_OVERHEAD, ColumnModel
+from fastlr.solvers.cd.columns import ColumnModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.inner import minimise
 from fastlr.solvers.cd.model import Model
@@ -41,7 +42,7 @@ class _WorkingSetNewton:
         self._frugal = settings.frugal
         self._damping, self._last_damping, self._relief = 0.0, FIRST_DAMPING, 1.0
         self._passes = USUAL_PASSES  # what progress on a column model is expected to take
-        self._spent = 0
+        self._spent = self._last_passes = 0
 
     def minimise(self, point: Point, last: Move) -> Step:
         problem = self._problem
@@ -54,6 +55,7 @@ class _WorkingSetNewton:
         decrease, remaining = minimise(model, self._arrange, goal)
         if isinstance(model, ColumnModel):
             self._spent += model.passes
+            self._last_passes = model.passes
             # Far from the optimum, a slow model is followed by tighter and so slower ones.
             growing = model.passes > USUAL_PASSES and decrease > 200 * goal
             coming = model.passes * (2.5 if growing else 0.5)
@@ -125,7 +127,9 @@ class _WorkingSetNewton:
         budget = gram_cost / pass_cost if memory.fits(8 * cells) else np.inf
         if budget <= self._passes:
             return GramModel(point, working_set)
-        return ColumnModel(point, working_set, columns.packed(problem.pool), counts, 2 * budget)
+        return ColumnModel(
+            point, working_set, columns.packed(problem.pool), counts, 2 * budget, self._last_passes
+        )
 
 
 def _noise(point: Point) -> float:
