@@ -15,7 +15,7 @@ from bench.data import measurements, planted_target, word_counts
 SIZES = {
     "tiny": (200, 20, 6, 20),
     "medium": (10_000, 10_000, 40, 50),
-    "large": (100_000, 200_000, 60, 100),
+    "large": (50_000, 100_000, 60, 100),
 }
 
 

@@ -11,7 +11,7 @@ from bench.judge import ACCURACY
 from bench.timing import SPIN_DOWN, Timing, search_tolerance, stopwatch
 
 PATIENCE = 4  # a peer is stopped at this many times fastlr's time,
-LEAST_CAP = 0.2  # but not before this many seconds
+GRACE = 0.25  # and this many seconds, since its first run in a new process is slow
 SLOW, QUICK = 0.15, 0.02  # seconds to spend on the first five runs of a call, and on more
 VERY_SLOW = 2.0  # seconds beyond which a peer runs once, and its memory goes unmeasured
 
@@ -61,7 +61,7 @@ class Trial:
         return self._found
 
     def fit_peer(self, peer, X, y, judge, our_cost):
-        cap = min(self.cap, max(PATIENCE * our_cost.timing.seconds, LEAST_CAP))
+        cap = min(self.cap, PATIENCE * our_cost.timing.seconds + GRACE)
         searched = self._found is not None
         seconds, reached, tol = self.search(peer, X, y, judge, cap)
         if reached:

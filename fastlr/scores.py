@@ -4,6 +4,8 @@ One product does not repay packing X, so it is read in the order in which it is 
 are checked through the scores: only if those are suspect does the gate look for the fault.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,21 +20,20 @@ from fastlr.matrix.layouts import (
     dense_rows,
     entry,
     frozen,
-    is_dense,
     n_entries,
+    n_rows,
     slice_rows,
     span,
     sparse_rows,
     split_rows,
     to_scipy,
 )
-from fastlr.matrix.products import BLOCK_ENTRIES, multiply_transposed
+from fastlr.matrix.products import BLAS_WIDTH, BLOCK_ENTRIES, multiply, multiply_transposed
 from fastlr.matrix.rows import dot_row
 from fastlr.threads import open_pool, thread_count
 
 _THREAD_START = 4  # starting a thread costs this many times as much as waking one
-# Up to so many scores are quickest summed one by one; more, if each sum vectorises.
-_FEW, _FEW_IN_VECTORS = 6, 12
+_FEW = 6  # up to so many scores are quickest summed one by one
 _STRIP = 512  # rows whose scores stay in the first cache while the columns go by
 
 
@@ -58,33 +59,36 @@ def _sparse_product(X: Any, coef: Array, n_jobs: int | None) -> Array:
     by_rows = X.format == "csr"
     layout = sparse_rows(X.indptr, X.indices, X.data, X.shape[by_rows])
     if by_rows:
-        return _row_product(layout, X.shape[0], table, n_jobs)
+        return _by_shares(layout, partial(_row_product, table=table), n_jobs)
     return multiply_transposed(layout, table)[:-1]
 
 
 def _dense_product(X: Array, coef: Array, n_jobs: int | None) -> Array:
-    table = np.asfortranarray(coef.T, np.float64)
     width, by_rows = len(coef), X.flags.c_contiguous
-    if X.dtype == np.float64 and (width == 1 or not by_rows):  # BLAS does as well as a kernel
-        return _blas_product(X, table)
-    if by_rows and width <= _FEW_IN_VECTORS:
-        return _row_product(dense_rows(X), len(X), table, n_jobs)
-    if X.flags.f_contiguous and width <= _FEW:
-        out = np.zeros((width, len(X)))
-        _add_columns(frozen(X.T), table, out)
-        return np.ascontiguousarray(out.T)
-    return _blas_product(X, table)
+    blas_does_as_well = X.dtype == np.float64 and (width == 1 or not by_rows)
+    if blas_does_as_well or not X.flags.forc or width > (BLAS_WIDTH if by_rows else _FEW):
+        return _blas_product(X, coef.T.astype(np.float64, copy=False))
+    table = np.zeros((X.shape[1] + 1, width))  # the last row is for an intercept
+    table[:-1] = coef.T
+    if by_rows:
+        return _by_shares(dense_rows(X), partial(multiply, table=table), n_jobs)
+    out = np.zeros((width, len(X)))
+    _add_columns(frozen(X.T), table, out)
+    return np.ascontiguousarray(out.T)
 
 
-def _row_product(X: Layout, height: int, table: Array, n_jobs: int | None) -> Array:
-    out = np.zeros((height, table.shape[1]))
+def _by_shares(X: Layout, product: Callable[[Layout], Array], n_jobs: int | None) -> Array:
     n_threads = thread_count(n_jobs, n_entries(X) / _THREAD_START)
     if n_threads == 1:
-        _add_rows(X, table, out)
-        return out
+        return product(X)
     with open_pool(n_threads) as pool:
-        shares = split_rows(X, n_threads)
-        pool.map(lambda rows: _add_rows(slice_rows(X, rows), table, out[rows]), shares)
+        shares = [slice_rows(X, rows) for rows in split_rows(X, n_threads)]
+        return np.concatenate(pool.map(product, shares))
+
+
+def _row_product(X: Layout, table: Array) -> Array:
+    out = np.zeros((n_rows(X), table.shape[1]))
+    _add_rows(X, table, out)
     return out
 
 
@@ -105,7 +109,7 @@ def _blas_product(X: Array, table: Array) -> Array:
 @kernel
 def _add_rows(X: Layout, table: Array, out: Array) -> None:
     for i in range(len(out)):
-        if out.shape[1] > _FEW and not is_dense(X):
+        if out.shape[1] > _FEW:
             dot_row(X, i, table, out, i)
             continue
         start, stop = span(X, i)

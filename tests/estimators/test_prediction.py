@@ -58,7 +58,7 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize("n_scores", [1, 3, 13])
+@pytest.mark.parametrize("n_scores", [1, 3, 17])
 @pytest.mark.parametrize("name", FORMATS)
 def test_every_format_gives_float64_scores_and_refuses_nan(name, n_scores):
     coef = np.random.default_rng(1).normal(size=(n_scores, 6)) * [0, 1, 1, 1, 1, 1]

@@ -1,6 +1,5 @@
 """The model's Hessian as a dense matrix: for small or ill-conditioned working sets."""
 
-
 import numpy as np
 
 from fastlr.jit import Array, kernel
