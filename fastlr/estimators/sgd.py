@@ -1,6 +1,7 @@
 """Linear models fitted by stochastic gradient descent, all at once or batch by batch."""
 
 import warnings
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -38,6 +39,7 @@ _BINARY_LOSSES: dict[str, HingeLoss | LogisticLoss] = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class SGDClassifier(SGDModel, ProbabilisticClassifier):
     """Minimises `weighted mean of the loss + alpha * penalty` by stochastic gradient descent.
 
@@ -92,62 +94,10 @@ class SGDClassifier(SGDModel, ProbabilisticClassifier):
     __module__ = "fastlr"
     _default_power = 0.5
 
-    def __init__(
-        self,
-        loss: str = "hinge",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 0.0001,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 0.001,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        random_state: Any = None,
-        learning_rate: str = "auto",
-        eta0: float | None = None,
-        power_t: float | None = None,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        batch_size: int = 1,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        positive: bool = False,
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-    ) -> None:
-        super().__init__(
-            loss,
-            penalty=penalty,
-            alpha=alpha,
-            l1_ratio=l1_ratio,
-            fit_intercept=fit_intercept,
-            max_iter=max_iter,
-            tol=tol,
-            shuffle=shuffle,
-            verbose=verbose,
-            epsilon=epsilon,
-            random_state=random_state,
-            learning_rate=learning_rate,
-            eta0=eta0,
-            power_t=power_t,
-            early_stopping=early_stopping,
-            validation_fraction=validation_fraction,
-            n_iter_no_change=n_iter_no_change,
-            warm_start=warm_start,
-            average=average,
-            batch_size=batch_size,
-            standardize=standardize,
-            penalty_factor=penalty_factor,
-            positive=positive,
-        )
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
+    loss: str = "hinge"
+    _: KW_ONLY
+    class_weight: Any = None
+    n_jobs: int | None = None
 
     def fit(
         self,

@@ -74,9 +74,9 @@ class SGDModel(SGDParameters, Summarized):
 
     def _fit(self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any) -> Self:
         shape = loss.width(), samples.X.n_columns
-        method, stopping = self._read_method(loss, shape[1]), self._read_stopping()
-        if method.factors:
-            method.factors(np.arange(shape[1]))  # checks them all
+        recipe, stopping = self._read_recipe(loss, shape[1]), self._read_stopping()
+        if recipe.factors:
+            recipe.factors(np.arange(shape[1]))  # checks them all
         fraction, seed = self._read_validation_fraction(), read_seed(self.random_state)
         if fraction:
             samples, stopping = self._hold_out(samples, stopping, fraction, seed)
@@ -84,10 +84,10 @@ class SGDModel(SGDParameters, Summarized):
         if warm and self._coef_table().shape == shape:
             inits = self._current_unless(*inits)
         start, n_rows = _read_start(*inits, shape), len(samples.y)
-        state = first_state(samples, method, *self._read_structure(), start, n_rows)
+        state = first_state(samples, recipe, *self._read_structure(), start, n_rows)
         verbose = read_integer(self.verbose, "verbose", 0)
         n_iter, converged = learn_epochs(
-            state, samples, method, self._shuffling(seed), stopping, verbose
+            state, samples, recipe, self._shuffling(seed), stopping, verbose
         )
         if stopping.tol is not None and not converged:
             warnings.warn(
@@ -103,17 +103,17 @@ class SGDModel(SGDParameters, Summarized):
         self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any
     ) -> Self:
         shape = loss.width(), samples.X.n_columns
-        method, structure = self._read_method(loss, shape[1]), self._read_structure()
+        recipe, structure = self._read_recipe(loss, shape[1]), self._read_structure()
         if inits[0] is None and inits[1] is None and self._can_resume(*structure):
             state = self._state
         else:
             start = _read_start(
                 *(self._current_unless(*inits) if self._is_fitted() else inits), shape
             )
-            state = first_state(samples, method, *structure, start, TRUSTED_ROWS)
+            state = first_state(samples, recipe, *structure, start, TRUSTED_ROWS)
         t = getattr(self, "t_", 1.0) + len(samples.y)
         seed = self._shuffling(read_seed(self.random_state))
-        learn_batch(state, samples, method, seed, lambda: self._adopt(state, 1, False, t, **known))
+        learn_batch(state, samples, recipe, seed, lambda: self._adopt(state, 1, False, t, **known))
         return self
 
     def _adopt(self, state: State, n_iter: int, converged: bool, t: float, **known: Any) -> Self:

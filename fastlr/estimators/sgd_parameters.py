@@ -1,6 +1,7 @@
 """The parameters of the SGD estimators, and their checked forms."""
 
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,67 +16,42 @@ from fastlr.gate.values import (
 )
 from fastlr.jit import Array
 from fastlr.model.losses import AnyLoss
-from fastlr.solvers.sgd.rules import SCHEDULES, Method, Schedule
+from fastlr.solvers.sgd.rules import SCHEDULES, Recipe, Schedule
 from fastlr.streams import Stopping
 
 
+@dataclass(eq=False, repr=False)
 class SGDParameters:
-    """The signature is the regressor's. The classifier adds to it."""
+    """The fields are the regressor's signature. The classifier adds to it."""
 
-    _default_power: float
+    _default_power: ClassVar[float]
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 0.0001,
-        l1_ratio: float | None = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 0.001,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        random_state: Any = None,
-        learning_rate: str = "auto",
-        eta0: float | None = None,
-        power_t: float | None = None,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        batch_size: int = 1,
-        standardize: bool = False,
-        penalty_factor: Any = None,
-        positive: bool = False,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.batch_size = batch_size
-        self.standardize = standardize
-        self.penalty_factor = penalty_factor
-        self.positive = positive
+    loss: str = "squared_error"
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    alpha: float = 0.0001
+    l1_ratio: float | None = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 0.001
+    shuffle: bool = True
+    verbose: int = 0
+    epsilon: float = 0.1
+    random_state: Any = None
+    learning_rate: str = "auto"
+    eta0: float | None = None
+    power_t: float | None = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+    average: bool | int = False
+    batch_size: int = 1
+    standardize: bool = False
+    penalty_factor: Any = None
+    positive: bool = False
 
-    def _read_method(self, loss: AnyLoss, n_features: int) -> Method:
+    def _read_recipe(self, loss: AnyLoss, n_features: int) -> Recipe:
         read_number(self.epsilon, "epsilon")  # only for losses that fastlr lacks
         alpha = read_number(self.alpha, "alpha")
         l1, l2 = (alpha * share for share in self._read_penalty_shares())
@@ -96,7 +72,7 @@ class SGDParameters:
         intercept = read_flag(self.fit_intercept, "fit_intercept")
         standardize = read_flag(self.standardize, "standardize")
         varied = None if factors is None else factors_of
-        return Method(loss, l1, l2, varied, intercept, standardize, self._read_schedule(alpha))
+        return Recipe(loss, l1, l2, varied, intercept, standardize, self._read_schedule(alpha))
 
     def _read_penalty_shares(self) -> tuple[float, float]:
         penalty = read_choice(self.penalty, "penalty", ("l2", "l1", "elasticnet", None))

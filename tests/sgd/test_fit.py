@@ -196,6 +196,7 @@ def test_the_stop_rule():
     model = make("logistic", learning_rate="constant", eta0=0.01, tol=10.0, n_iter_no_change=3)
     assert model.fit(X, y).n_iter_ == 4
     assert model.set_params(tol=None, max_iter=9).fit(X, y).n_iter_ == 9
+    assert make("logistic", tol=10.0, n_iter_no_change=3).fit(X, y).n_iter_ == 4
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         assert not model.set_params(tol=0.0).fit(X, y).converged_
 
@@ -261,7 +262,7 @@ def test_a_long_fit_comes_back_to_python_often_enough_for_ctrl_c(monkeypatch):
         sizes.append(len(order))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(descent, "WORK_PER_CALL", 1000)
+    monkeypatch.setattr(descent, "STINT_ENTRIES", 1000)
     monkeypatch.setattr(descent.Descent, "_run", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, 1 - y)

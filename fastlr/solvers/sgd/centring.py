@@ -8,14 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.jit import Array, kernel
-from fastlr.matrix.layouts import (
-    DenseRows,
-    Layout,
-    dense_rows,
-    entry,
-    span,
-    sparse_rows,
-)
+from fastlr.matrix.layouts import DenseRows, Layout, dense_rows, entry, span, sparse_rows
 from fastlr.solvers.row_order import next_row
 from fastlr.solvers.sgd.census import Census, mean_and_variance, scale_of
 from fastlr.solvers.sgd.records import PULL, STIFFNESS, TOTAL, Records
@@ -44,9 +37,8 @@ class Centring(NamedTuple):
         """Change the intercept to that of the centred features, or with a `sign` of -1, back."""
         live, sums, means = records.live, records.sums, sign * self.means[:, None]
         totals.settle(records, np.append(self.places, 1.0))
-        live[-1, PULL:] += (means * totals.latest(records)[self.columns]).sum(0) * live[
-            -1, STIFFNESS
-        ]
+        shift = (means * totals.latest(records)[self.columns]).sum(0)
+        live[-1, PULL:] += shift * live[-1, STIFFNESS]
         sums[-1, TOTAL:] += (means * sums[self.columns, TOTAL:]).sum(0)
 
 

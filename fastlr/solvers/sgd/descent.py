@@ -1,32 +1,25 @@
 """Epochs of SGD over one batch of rows, which may be all the rows that there are."""
 
 import math
+from typing import Self
 
 import numpy as np
 
-from fastlr.jit import Array
+from fastlr.jit import STINT_ENTRIES, Array
 from fastlr.matrix.layouts import slice_rows
 from fastlr.model.losses import SquaredLoss
 from fastlr.model.problem import Samples
-from fastlr.solvers.sgd.census import add_target, take_census
+from fastlr.solvers.sgd.census import Census, add_target, take_census
 from fastlr.solvers.sgd.centring import choose_centring
-from fastlr.solvers.sgd.records import (
-    L1,
-    L2,
-    PULL,
-    STIFFNESS,
-    Average,
-    Records,
-    retune,
-)
-from fastlr.solvers.sgd.rules import Method, Profile, choose_rule, level_at
+from fastlr.solvers.sgd.records import L1, L2, PULL, STIFFNESS, Average, Records, retune
+from fastlr.solvers.sgd.rules import Profile, Recipe, choose_rule, level_at
 from fastlr.solvers.sgd.state import Batch, State
-from fastlr.solvers.sgd.steps import WEIGHT, Upkeep, run_rows
-from fastlr.solvers.sgd.tuning import tune, widen_records
+from fastlr.solvers.sgd.steps import Upkeep, run_rows
+from fastlr.solvers.sgd.upkeep import start_upkeep, widen_records
 from fastlr.solvers.shuffle import Shuffler
 
-WORK_PER_CALL = 2**25  # entries times scores: a small part of a second, so Ctrl-C is heard
 CENTRED_PER_CALL = 2**17  # entries, so that their copy stays in the cache
+SHORTEST_FADE = 32  # rows; for fewer, a call from Python takes far longer than they do
 PROBE_ROWS = 256
 EXPLOSION = 1e6  # a squared error this many times the target's own square has diverged
 
@@ -34,48 +27,48 @@ EXPLOSION = 1e6  # a squared error this many times the target's own square has d
 class Descent:
     """A state, tuned to a batch. Setting it up and each epoch cost O(the batch's entries)."""
 
-    def __init__(self, state: State, batch: Batch, samples: Samples, method: Method) -> None:
-        _, y, weights, offset = self._samples = samples
-        self._state, self._batch, self._method = state, batch, method
-        totals, schedule = state.totals, method.schedule
-        widen_records(state, batch.X, method)
+    def __init__(self, state: State, batch: Batch, samples: Samples, recipe: Recipe) -> None:
+        self._state, self._batch, self._samples, self._recipe = state, batch, samples, recipe
+        self._quadratic = isinstance(recipe.loss, SquaredLoss)
+        totals, schedule, weights = state.totals, recipe.schedule, samples.weights
+        widen_records(state, batch.X, recipe)
         records = self._records = state.take(batch.numbers)
         census = take_census(batch.X, weights, records, totals, schedule.by_feature)
         self._order = np.flatnonzero(weights > 0).astype(np.uint32)
-        self._rows = np.empty((len(y), 2))
-        self._rows[:, 0], self._rows[:, WEIGHT] = y, weights * (totals.n_rows / totals.mass)
-
-        self._quadratic, slope = isinstance(method.loss, SquaredLoss), 1.0
-        if self._quadratic:
-            self._target = y - offset[:, 0] if len(offset) else y
-            add_target(totals, self._target, weights)
-            slope = math.sqrt(
-                totals.target_variance * method.intercept or totals.target_square or 1.0
-            )
-        if totals.energy == 0:  # a warm start has a clock, but no slopes on record
-            totals.energy = totals.clock * slope**2 / 8
-
-        length, self._centring = 1 + totals.entry_mass / totals.mass, None
-        if method.intercept and schedule.scale_aware and totals.n_rows > 2:  # or too few to tell
-            self._centring = choose_centring(records, census, length, schedule.by_feature)
-        self._scales = census.scales if schedule.scale_aware else np.sign(census.scales)
+        self._rows = np.column_stack([samples.y, weights * (totals.n_rows / totals.mass)])
         self._length = census.n_entries / len(self._order) + 1
         self._least_stretch = int(census.n_features / self._length / 8) + 1  # repays a `retune`
 
-        ridge = np.inf if method.factors or method.standardize else method.l2
-        shape = len(self._order), length, census.spread, census.overlap
-        profile = Profile(*shape, slope, method.loss.max_curvature, ridge)
-        schedule = schedule._replace(batch_size=min(schedule.batch_size, len(self._order)))
-        self._rule = choose_rule(schedule, profile, self._quadratic)
-        self._scratch = np.empty((3 + schedule.batch_size, method.loss.width()))
-        if records.own.size:
-            tune(records, totals, batch.columns, self._scales, method, self._rule)
+        profile = self._profile(census)
+        if totals.energy == 0:  # a warm start has a clock, but no slopes on record
+            totals.energy = totals.clock * profile.slope**2 / 8
+        self._centring = None
+        if recipe.intercept and schedule.scale_aware and totals.n_rows > 2:  # or too few to tell
+            self._centring = choose_centring(records, census, profile.length, schedule.by_feature)
+        self._scales = census.scales if schedule.scale_aware else np.sign(census.scales)
+        self._rule = choose_rule(recipe, profile)
+        self._scratch = np.empty((3 + self._rule.batch_size, recipe.loss.width()))
+        if records.need_upkeep:
+            start_upkeep(records, totals, batch.columns, self._scales, recipe, self._rule)
 
-    def clear_absent_features(self) -> None:
-        """Zero what a warm start gave to features that no row holds, and no step will reach."""
-        self._state.put(self._batch.numbers, self._records)
-        for records in self._records, self._state.records:
+    @classmethod
+    def over_all_rows(cls, state: State, samples: Samples, recipe: Recipe) -> Self:
+        """Also zero what a warm start gave to features that no row holds, so no step reaches."""
+        descent = cls(state, state.admit(samples.X), samples, recipe)
+        state.put(descent._batch.numbers, descent._records)
+        for records in descent._records, state.records:
             records.live[records.mass == 0, PULL:] = 0
+        return descent
+
+    def _profile(self, census: Census) -> Profile:
+        totals, (_, y, weights, offset), slope = self._state.totals, self._samples, 1.0
+        if self._quadratic:
+            self._target = y - offset[:, 0] if len(offset) else y
+            add_target(totals, self._target, weights)
+            variance = totals.target_variance if self._recipe.intercept else 0.0
+            slope = math.sqrt(variance or totals.target_square or 1.0)
+        length = 1 + totals.entry_mass / totals.mass
+        return Profile(len(self._order), length, census.spread, census.overlap, slope)
 
     def epoch(self, shuffler: Shuffler | None, warmth: tuple[float, float] = (1.0, 1.0)) -> float:
         """Learn from each row, and return their mean loss along the way.
@@ -90,7 +83,7 @@ class Descent:
             centring.shift_intercept(records, state.totals, 1.0)
         while first < len(order):
             size = len(order) - first
-            if not records.own.size:
+            if not records.need_upkeep:
                 size = self._hold_steps(size, warmth[0] - cooling * first, cooling)
             for part in self._parts(first, first + size):
                 loss += self._run(order[part], warmth[0] - cooling * part.start, cooling)
@@ -111,49 +104,51 @@ class Descent:
     def _hold_steps(self, left: int, warmth: float, cooling: float) -> int:
         """Set the steps for a stretch of rows over which they change little; return its size."""
         records, totals, rule = self._records, self._state.totals, self._rule
+        # A stretch may be four times all rows so far, and lose a quarter of its warmth.
         least = self._least_stretch
-        fading = max(warmth / cooling / 8, 4 * least) if cooling else np.inf
-        steady = max(min(4 * totals.clock, fading), least)
-        size = left if left < steady + least else int(steady)
-        half = size / 2
+        fading = max(warmth / cooling / 4, 4 * least, SHORTEST_FADE) if cooling else np.inf
+        longest = max(min(4 * totals.clock, fading), least)
+        size = left if left < longest + least else int(longest)
+        half = size / 2  # the steps are those expected midway
         energy = totals.energy + (rule.origin + totals.energy) * half / (totals.clock + 1)
         level, _ = level_at(rule, totals.clock + half, energy, 1, warmth - cooling * half)
         live, penalty = records.live.ravel(), totals.penalty(records)
-        retune(live, self._method.loss, self._scales, level, penalty, penalty, totals.clock)
+        retune(live, self._recipe.loss, self._scales, level, penalty, penalty, totals.clock)
         return size
 
     def _parts(self, start: int, stop: int) -> list[slice]:
         """Cut a run of rows into whole mini-batches for each call of the kernel."""
-        most = WORK_PER_CALL / self._method.loss.width() / (self._length + 8)
+        most = STINT_ENTRIES / self._recipe.loss.width() / (self._length + 8)
         if self._centring:
             most = min(most, CENTRED_PER_CALL / self._length)
         size = self._rule.batch_size * max(int(most / self._rule.batch_size), 1)
         return [slice(first, min(first + size, stop)) for first in range(start, stop, size)]
 
     def _run(self, order: Array, warmth: float, cooling: float) -> float:
-        records, totals, method = self._records, self._state.totals, self._method
+        records, totals, recipe = self._records, self._state.totals, self._recipe
         X, rows, offset = self._batch.X, self._rows, self._samples.offset
         if self._centring:
             X = self._centring.rows(X, order, rows)
             rows, offset = rows.take(order, 0), offset[order] if len(offset) else offset
             order = np.arange(len(order), dtype=np.uint32)
         upkeep = None
-        if records.own.size:
+        if records.need_upkeep:
             average = Average(records.sums, totals.average_from)
             upkeep = Upkeep(self._scales, records.own, average, warmth, cooling)
-        steps = method.loss, float(method.intercept), self._rule, upkeep
+        steps = recipe.loss, float(recipe.intercept), self._rule, upkeep
         model = records.live.ravel(), totals.penalty(records), totals.clock, totals.energy
         loss, totals.clock, totals.energy = run_rows(
             X, rows, offset, order, *steps, *model, self._scratch
         )
         return loss
 
-    def penalty(self) -> float:
-        """Return the penalty on the batch's features, for each unit of weight."""
+    def survey(self) -> tuple[float, Array]:
+        """Return the penalty for each unit of weight, and the coefficients of scaled features."""
         totals, own = self._state.totals, self._records.own[:-1]
-        sizes = np.abs(totals.coefficients(self._records)[:-1])
+        table = totals.latest(self._records)
+        sizes = np.abs(table[:-1])
         l1, l2 = (own[:, L1, None], own[:, L2, None]) if own.size else (totals.l1, totals.l2)
-        return float(np.sum(sizes * (l1 + l2 / 2 * sizes)))
+        return float(np.vdot(sizes, l1 + l2 / 2 * sizes)), table * np.sqrt(self._scales[:, None])
 
     def _intercept(self) -> Array:
         """Let the intercept stand in for the centred features that a sparse average drops."""
@@ -167,7 +162,7 @@ class Descent:
 
     def _probe(self) -> float:
         """Return the squared error of a few rows, where steps can make it grow without bound."""
-        if not self._quadratic or self._method.schedule.scale_aware:
+        if not self._quadratic or self._recipe.schedule.scale_aware:
             return 0.0
         X, _, weights, _ = self._samples
         first = int(np.argmax(weights > 0))

@@ -37,6 +37,11 @@ class Records(NamedTuple):
     own: Array  # unless all features share one penalty and the plain rule for steps
     sums: Array  # if the coefficients are averaged
 
+    @property
+    def need_upkeep(self) -> bool:
+        """Whether their steps are set at every row."""
+        return self.own.size > 0
+
 
 class SharedPenalty(NamedTuple):
     l1: float
@@ -55,7 +60,7 @@ class OwnPenalty(NamedTuple):
         return self.own[j, L1], self.own[j, L2], self.barrier
 
 
-Penalty: TypeAlias = SharedPenalty | OwnPenalty
+AnyPenalty: TypeAlias = SharedPenalty | OwnPenalty
 Strengths: TypeAlias = tuple[float, float, float]
 
 
@@ -65,7 +70,7 @@ class Average(NamedTuple):
 
 
 @generic
-def strengths(penalty: Penalty, j: Any) -> Strengths:
+def strengths(penalty: AnyPenalty, j: Any) -> Strengths:
     return penalty.strengths(j)
 
 
@@ -94,8 +99,8 @@ def retune(
     loss: AnyLoss,
     scales: Array,
     level: float,
-    old: Penalty,
-    new: Penalty,
+    old: AnyPenalty,
+    new: AnyPenalty,
     clock: float,
 ) -> None:
     """Set each stiffness to `level * scale`, unless that is 0, and keep the coefficients.
@@ -120,7 +125,7 @@ def retune(
 
 
 @kernel
-def read(live: Array, penalty: Penalty, clock: float, out: Array) -> None:
+def read(live: Array, penalty: AnyPenalty, clock: float, out: Array) -> None:
     for j in range(len(out)):
         for c in range(out.shape[1]):
             w = coefficient(live[j, PULL + c], live[j, STIFFNESS], strengths(penalty, j), clock)
@@ -129,7 +134,7 @@ def read(live: Array, penalty: Penalty, clock: float, out: Array) -> None:
 
 @kernel
 def settle_some(
-    live: Array, chosen: Array, average: Average, penalty: Penalty, clock: float
+    live: Array, chosen: Array, average: Average, penalty: AnyPenalty, clock: float
 ) -> None:
     """Settle the records for which `chosen` is not 0. The last is the intercept's."""
     last, n = len(chosen) - 1, average.sums.shape[1] - TOTAL

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fastlr.jit import Array, inline
-from fastlr.model.losses import AnyLoss
+from fastlr.model.losses import AnyLoss, SquaredLoss
 
 SCHEDULES = ("auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl")
 
@@ -47,7 +47,7 @@ class Schedule(NamedTuple):
         return self.scale_aware and (self.name == "auto" or self.by_feature)
 
 
-class Method(NamedTuple):
+class Recipe(NamedTuple):
     """What is minimised, for each unit of weight, and by what steps."""
 
     loss: AnyLoss
@@ -67,8 +67,6 @@ class Profile(NamedTuple):
     spread: float  # the sum of the square roots of the features' frequencies
     overlap: float  # the sum of their powers of 3/2
     slope: float  # the size of a typical slope of the loss
-    curvature: float  # the loss's largest
-    l2: float  # of all features, or infinity if they differ
 
 
 class Rule(NamedTuple):
@@ -93,8 +91,10 @@ class Rule(NamedTuple):
     smoothing: float = 0.0
 
 
-def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
-    name, eta0, power, alpha, batch_size = schedule
+def choose_rule(recipe: Recipe, profile: Profile) -> Rule:
+    schedule, curvature = recipe.schedule, recipe.loss.max_curvature
+    name, eta0, power, alpha, _ = schedule
+    batch_size = min(schedule.batch_size, profile.n_rows)
     gain = math.sqrt(profile.length) / profile.slope
     rule = Rule(1.0, batch_size=batch_size)
     if schedule.by_feature:
@@ -106,10 +106,11 @@ def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
     power = power if name == "invscaling" else 0.0
     if schedule.scale_aware:
         # The rows of a mini-batch can overshoot together, along the features that they share.
-        floor = (batch_size - 1) * profile.curvature * profile.overlap / 2
-        rule = rule._replace(floor=floor, damped=True, least_bend=0.0 if quadratic else 0.5)
+        floor = (batch_size - 1) * curvature * profile.overlap / 2
+        least_bend = 0.0 if isinstance(recipe.loss, SquaredLoss) else 0.5
+        rule = rule._replace(floor=floor, damped=True, least_bend=least_bend)
         if name != "auto":
-            return rule._replace(gain=profile.curvature * profile.spread / FIRST_REACH, power=power)
+            return rule._replace(gain=curvature * profile.spread / FIRST_REACH, power=power)
         rule = rule._replace(origin=profile.slope**2 / 4, head_start=HEAD_START * profile.n_rows)
         return rule._replace(gain=gain, power=0.5, by_energy=True, keeps_l2=True)
 
@@ -117,7 +118,8 @@ def choose_rule(schedule: Schedule, profile: Profile, quadratic: bool) -> Rule:
         rule = rule._replace(gain=alpha, power=1.0, origin=alpha**-0.75)
     else:
         rule = rule._replace(gain=1 / eta0, power=power)
-    stable = 2 * profile.l2 < rule.gain * rule.origin**rule.power
+    shared_l2 = not (recipe.factors or recipe.standardize)
+    stable = shared_l2 and 2 * recipe.l2 < rule.gain * rule.origin**rule.power
     return rule._replace(by_mean=True, explicit_l2=stable)
 
 

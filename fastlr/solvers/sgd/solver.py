@@ -7,7 +7,7 @@ import numpy as np
 from fastlr.model.objective import Point
 from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.sgd.descent import Descent
-from fastlr.solvers.sgd.rules import Method
+from fastlr.solvers.sgd.rules import Recipe
 from fastlr.solvers.sgd.state import State
 from fastlr.solvers.shuffle import Shuffler
 
@@ -19,16 +19,15 @@ def sgd(start: Point, settings: Settings) -> Iterator[Iterate]:
     samples, (l1, l1_negative, l2) = problem.samples, problem.penalty
     mass = samples.weights.sum()
     if np.ptp(l1) or np.ptp(l2):
-        method = Method(
+        recipe = Recipe(
             problem.loss, 1 / mass, 1 / mass, lambda at: (l1[at], l2[at]), problem.intercept
         )
     else:
-        method = Method(problem.loss, l1[0] / mass, l2[0] / mass, None, problem.intercept)
+        recipe = Recipe(problem.loss, l1[0] / mass, l2[0] / mass, None, problem.intercept)
     positive = bool((l1_negative > l1).any())
     state = State.empty(samples.X.n_columns, problem.shape[1], 0, positive)
     state.start_from(start.table, problem.n_rows if start.table[:-1].any() else 0)
-    descent = Descent(state, state.admit(samples.X), samples, method)
-    descent.clear_absent_features()
+    descent = Descent.over_all_rows(state, samples, recipe)
 
     shuffler, warmth, best = Shuffler(settings.seed), 1.0, start
     while True:

@@ -18,9 +18,9 @@ from fastlr.solvers.sgd.records import (
     PULL,
     STIFFNESS,
     TOTAL,
+    AnyPenalty,
     Average,
     OwnPenalty,
-    Penalty,
     Records,
     SharedPenalty,
     read,
@@ -50,9 +50,9 @@ class Totals:
     def target_square(self) -> float:
         return self.target_mean * self.target_mean + self.target_variance
 
-    def penalty(self, records: Records) -> Penalty:
+    def penalty(self, records: Records) -> AnyPenalty:
         barrier = np.inf if self.positive else 0.0
-        if records.own.size:
+        if records.need_upkeep:
             return OwnPenalty(records.own, barrier)
         return SharedPenalty(self.l1, self.l2, barrier)
 
@@ -81,7 +81,7 @@ class Totals:
         records = records._replace(sums=records.sums.copy())
         self.settle(records, np.ones(len(latest)))
         means = records.sums[:, TOTAL:] / (self.clock - self.average_from)
-        if sparse and records.own.size:
+        if sparse and records.need_upkeep:
             means[(latest == 0) & (records.own[:, L1, None] > 0)] = 0
         return means
 

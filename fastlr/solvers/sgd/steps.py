@@ -15,8 +15,8 @@ from fastlr.solvers.sgd.records import (
     CACHED,
     GRADIENTS,
     PULL,
+    AnyPenalty,
     Average,
-    Penalty,
     coefficient,
     settle,
     strengths,
@@ -38,7 +38,14 @@ class Upkeep(NamedTuple):
 
 @inline
 def _score(
-    X: Layout, i: Any, coming: Any, live: Array, n: int, penalty: Penalty, clock: float, out: Array
+    X: Layout,
+    i: Any,
+    coming: Any,
+    live: Array,
+    n: int,
+    penalty: AnyPenalty,
+    clock: float,
+    out: Array,
 ) -> float:
     """Add row i's scores to `out`. Return its reach: how far a unit of slope would move them."""
     score = reach = 0.0
@@ -85,7 +92,7 @@ def _keep_up(
     intercept: float,
     live: Array,
     n: int,
-    penalty: Penalty,
+    penalty: AnyPenalty,
     rule: Rule,
     upkeep: Upkeep,
     levels: tuple[float, float],
@@ -129,7 +136,7 @@ def run_rows(
     rule: Rule,
     upkeep: Upkeep | None,
     live: Array,
-    penalty: Penalty,
+    penalty: AnyPenalty,
     clock: float,
     energy: float,
     scratch: Array,
