@@ -4,16 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr import memory
 from fastlr.api import solve
 from fastlr.gate.blocks import is_dask
-from fastlr.gate.prepared import Prepared
+from fastlr.gate.prepared import Prepared, PreparedRows
 from fastlr.gate.values import read_offset, read_seed
 from fastlr.jit import Array
 from fastlr.jobs import run_jobs
-from fastlr.matrix.layouts import to_scipy
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
 
@@ -69,23 +67,15 @@ def solve_pairs(
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
     firsts, seconds = np.triu_indices(len(sizes), 1)
     offsets = None if offset is None else read_offset(offset, len(codes), len(sizes))
-    X = _with_all_columns(A)
 
     def task(k: int) -> dict[str, Any]:
         first, second = firsts[k], seconds[k]
         rows = np.concatenate([members[first], members[second]])
         return {
-            "X": X[rows],
+            "X": PreparedRows(A, rows),
             "y": codes[rows] == second,
             "sample_weight": None if weights is None else weights[rows],
             "offset": None if offsets is None else offsets[rows, second] - offsets[rows, first],
         }
 
     return solve_each(A, len(firsts), task, **options)
-
-
-def _with_all_columns(A: Prepared) -> Any:
-    X = to_scipy(A.layout)
-    if isinstance(A.columns, slice):
-        return X
-    return sp.csr_array((X.data, A.columns[X.indices], X.indptr), shape=A.shape)

@@ -130,11 +130,10 @@ def _compress(entries: Any) -> Any:
     """Return a new COO matrix as CSR or CSC. Sorting and summing would take ten times as long."""
     for axis, compressed in enumerate((sp.csr_array, sp.csc_array)):
         major, minor = entries.coords[axis], entries.coords[1 - axis]
-        # The indptr of a very wide CSC matrix could be far larger than its entries.
-        if entries.shape[axis] <= len(major) <= MAX_SIDE and (major[1:] >= major[:-1]).all():
-            indptr = major.searchsorted(np.arange(entries.shape[axis] + 1, dtype=major.dtype))
-            parts = entries.data, minor, indptr.astype(minor.dtype)
-            return compressed(parts, shape=entries.shape)
+        if entries.shape[axis] <= len(major) <= MAX_SIDE:  # or indptr would outgrow the entries
+            ends = np.zeros(entries.shape[axis] + 1, minor.dtype)
+            if _mark_ends(frozen(major), ends[1:]):
+                return compressed((entries.data, minor, np.maximum.accumulate(ends)), entries.shape)
     entries.has_canonical_format = True  # or SciPy would sort and sum
     rows = entries.tocsr()
     return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
@@ -174,6 +173,18 @@ def _largest(indices: Array, count: int) -> Any:
     for k in range(count):
         largest = max(largest, indices[k])
     return largest
+
+
+@kernel
+def _mark_ends(rows: Array, ends: Array) -> bool:
+    """Note where each row's entries end, and return whether the rows come in order."""
+    last = rows[0]
+    for k in range(len(rows)):
+        if rows[k] < last:
+            return False
+        last = rows[k]
+        ends[last] = k + 1
+    return True
 
 
 @kernel

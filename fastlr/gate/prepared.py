@@ -8,7 +8,13 @@ from fastlr.gate.blocks import is_dask, refuse_dask
 from fastlr.gate.matrix import read_matrix
 from fastlr.jit import Array
 from fastlr.lazy import lazy
-from fastlr.matrix.columns import ByColumns, column_counts, drop_empty_columns, drop_zeros
+from fastlr.matrix.columns import (
+    ByColumns,
+    column_counts,
+    drop_empty_columns,
+    drop_zeros,
+    select_rows,
+)
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -49,12 +55,16 @@ class Prepared:
         self.shape = n_rows(layout), layout.n_columns
         if isinstance(layout, DenseRows) and _is_mostly_zeros(layout):
             layout = drop_zeros(layout)
+        self._keep(layout, slice(None))
+
+    def _keep(self, layout: Layout, columns: Array | slice) -> None:
         self.layout = layout
-        self.columns: Array | slice = slice(None)  # the columns of X that `layout` keeps
+        self.columns = columns  # of X, that `layout` keeps
         self._by_columns: dict[bool, ByColumns] = {}
         # Work on columns only matters when they are many beside the entries.
         if not isinstance(layout, DenseRows) and 4 * layout.n_columns > n_entries(layout):
-            self.layout, self.columns = drop_empty_columns(layout)
+            self.layout, kept = drop_empty_columns(layout)
+            self.columns = kept if isinstance(columns, slice) else columns[kept]
 
     @lazy
     def shifted(self) -> tuple[Layout, Array | None]:
@@ -85,6 +95,14 @@ class Prepared:
     def by_columns(self, X: Layout) -> ByColumns:
         """Return the shared transpose of `layout` or of the shifted one."""
         return self._by_columns.setdefault(X is self.layout, ByColumns(X))
+
+
+class PreparedRows(Prepared):
+    """A copy of some rows of a matrix, which need no second check."""
+
+    def __init__(self, whole: Prepared, rows: Array) -> None:
+        self.shape = len(rows), whole.shape[1]
+        self._keep(select_rows(whole.layout, rows), whole.columns)
 
 
 def shift_columns(X: Layout, shifts: Array) -> Layout:

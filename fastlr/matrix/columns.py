@@ -47,9 +47,10 @@ def select_columns(X: Layout, columns: Array) -> Layout:
 
 def select_rows(X: Layout, rows: Array) -> Layout:
     """Return a copy of `X[rows]`."""
-    part = to_scipy(X)[rows]
     if isinstance(X, DenseRows):
-        return dense_rows(part)
+        return dense_rows(X.values.take(rows, axis=0))
+    # The indices stand in for the values of an all-ones matrix, which would cost all its rows.
+    part = to_scipy(X if isinstance(X, CsrRows) else CsrRows(*X[:2], X.indices, X.n_columns))[rows]
     values = part.data if isinstance(X, CsrRows) else None
     return sparse_rows(part.indptr, part.indices, values, X.n_columns)
 
