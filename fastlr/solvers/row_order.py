@@ -20,7 +20,8 @@ def records(count: int, fields: int) -> Array:
 
 def stints(order: Array, problem: Problem) -> list[Array]:
     """Cut an epoch into kernel calls that are short enough for Ctrl-C to be heard."""
-    return np.array_split(order, 1 + problem.n_entries * problem.shape[1] // STINT_ENTRIES)
+    size = len(order) // (1 + problem.n_entries * problem.shape[1] // STINT_ENTRIES) + 1
+    return [order[start : start + size] for start in range(0, len(order), size)]
 
 
 @inline

@@ -87,7 +87,7 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
 def _orders(schedule: Array, n_epochs: int, shuffler: Shuffler) -> Iterator[Array]:
     visits = np.tile(schedule, n_epochs)
     while True:
-        yield from np.split(shuffler.shuffle(visits), n_epochs)
+        yield from shuffler.shuffle(visits).reshape(n_epochs, -1)
 
 
 def _steps_and_visits(start: Point) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastlr.jit import Array, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, span
-from fastlr.solvers.sgd.records import CACHED, PIVOT, SQUARES, SUM, Records
+from fastlr.solvers.sgd.records import CACHED, N_MOMENTS, PIVOT, SQUARES, SUM, Records
 from fastlr.solvers.sgd.state import Totals
 
 NEGLIGIBLE = 1e-250  # a mean square that is close to underflow
@@ -35,7 +35,7 @@ def take_census(
     totals.mass += mass
     totals.entry_mass += entry_mass
     records.mass[-1] = totals.mass
-    spread, overlap, *counts = _survey(tally, records.mass, moments, by_feature)
+    spread, overlap, *counts = _survey(tally, records.mass, _flat_moments(records), by_feature)
     tally[-1] = 1
     return Census(tally, n_entries, 1 + spread, 1 + overlap, *counts)
 
@@ -55,8 +55,13 @@ def mean_and_variance(records: Records, which: Array) -> tuple[Array, Array]:
     """Return these for some features that have occurred, over all rows so far."""
     mass = records.mass[which]
     share = mass / records.mass[-1]
-    mean, variance = _sizes(mass, records.moments if records.moments.size else None, which)
+    mean, variance = _sizes(mass, _flat_moments(records), which)
     return share * mean, share * (variance + (1 - share) * mean * mean)
+
+
+def _flat_moments(records: Records) -> Array | None:
+    """A loop over them vectorises only if it knows their stride."""
+    return records.moments.ravel() if records.moments.size else None
 
 
 @inline
@@ -64,8 +69,9 @@ def _sizes(mass: Any, moments: Array | None, j: Any) -> tuple[Any, Any]:
     """Return the mean and the variance of a feature's non-zero values."""
     if moments is None:
         return 1.0, 0.0
-    mean = moments[j, SUM] / mass
-    return mean + moments[j, PIVOT], abs(moments[j, SQUARES] / mass - mean * mean)
+    at, per_mass = N_MOMENTS * j, 1 / mass
+    mean = moments[at + SUM] * per_mass
+    return mean + moments[at + PIVOT], abs(moments[at + SQUARES] * per_mass - mean * mean)
 
 
 @inline

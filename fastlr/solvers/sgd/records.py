@@ -20,8 +20,8 @@ from fastlr.model.penalty import shrink
 
 # Stored models depend on these layouts.
 STIFFNESS, PULL = range(2)  # the fields of `live`, with a pull for each score
-PIVOT, SUM, SQUARES = range(3)  # of `moments`: weighted, about the first non-zero value seen
-L1, L2, GRADIENTS = range(3)  # of `own`; the last is AdaGrad's sum of squares
+PIVOT, SUM, SQUARES, N_MOMENTS = range(4)  # of `moments`: weighted, about the first value seen
+L1, L2, GRADIENTS, N_OWN = range(4)  # of `own`; GRADIENTS is AdaGrad's sum of squares
 SETTLED, TOTAL = range(2)  # of `sums`: the time up to which they are complete, and one per score
 
 CACHED = 2**19  # a larger table outgrows the cache, so its records are asked for ahead of use

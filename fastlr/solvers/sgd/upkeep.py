@@ -6,7 +6,7 @@ from fastlr import memory
 from fastlr.jit import Array
 from fastlr.matrix.layouts import Layout, OnesRows
 from fastlr.solvers.sgd.census import mean_and_variance
-from fastlr.solvers.sgd.records import GRADIENTS, L1, L2, PIVOT, Records, retune
+from fastlr.solvers.sgd.records import GRADIENTS, L1, L2, N_MOMENTS, N_OWN, PIVOT, Records, retune
 from fastlr.solvers.sgd.rules import Recipe, Rule, level_at
 from fastlr.solvers.sgd.state import State, Totals
 
@@ -17,18 +17,18 @@ def widen_records(state: State, X: Layout, recipe: Recipe) -> None:
     if not totals.n_batches:
         totals.l1, totals.l2 = recipe.l1, recipe.l2
     if not (records.moments.size or isinstance(X, OnesRows)):
-        state.records = records = records._replace(moments=_three_fields(records))
+        state.records = records = records._replace(moments=_new_table(records, N_MOMENTS))
         records.moments[records.mass > 0, PIVOT] = 1
     shared = (totals.l1, totals.l2) == (recipe.l1, recipe.l2) and not recipe.factors
     plain = shared and recipe.schedule.is_plain and not (recipe.standardize or totals.average)
     if not (records.need_upkeep or plain):
-        state.records = records._replace(own=_three_fields(records))
+        state.records = records._replace(own=_new_table(records, N_OWN))
         state.records.own[:, :GRADIENTS] = totals.l1, totals.l2
 
 
-def _three_fields(records: Records) -> Array:
-    memory.require(3 * len(records.mass), "The state of SGD")
-    return np.zeros((len(records.mass), 3))
+def _new_table(records: Records, fields: int) -> Array:
+    memory.require(fields * len(records.mass), "The state of SGD")
+    return np.zeros((len(records.mass), fields))
 
 
 def start_upkeep(
