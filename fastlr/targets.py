@@ -42,7 +42,7 @@ from fastlr.solvers.driver import Outcome, Status, StopTest
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.linear import Factor
 from fastlr.solvers.newton_cholesky import factor_hessian
-from fastlr.solvers.stopping import EPSILON, floor_from_model, relative_error
+from fastlr.solvers.stopping import EPSILON, error_above, floor_from_model
 from fastlr.threads import open_pool, thread_count
 
 PASSES_ALONE = 50  # about how many passes over X a target takes without a factorisation
@@ -134,44 +134,42 @@ def _solve_batch(
     # One of a target's own values, so that a constant target becomes exactly zero.
     shifts = Y[problem.samples.weights.argmax()] * problem.intercept
     table = np.zeros((problem.shape[0], Y.shape[1]))
-    history: list[list[float]] = []
-    for _ in range(MAX_STEPS):
+    history = []
+    for n_steps in range(1, MAX_STEPS + 1):
         values, gradient = _evaluate(problem, Y, shifts, table)
         step = factor.solve_columns(gradient)
         table -= step
         gains = np.abs(np.einsum("jt,jt->t", gradient, step)) / 2
-        if not history:  # judge where the step ends, which may spare two passes
-            rounding, doubts = 2 * EXACT_FIT * values, _doubts(problem, table, values)
+        if n_steps == 1:
+            rounding = 2 * EXACT_FIT * values
+            if not problem.strongly_convex:  # the optimum may lie where the Gram matrix is blind
+                continue
+            doubts = _doubts(problem, table, values)  # judging the step's end may spare two passes
             values, gains = values - gains + doubts, doubts
-        numbers = zip(values.tolist(), gains.tolist(), rounding.tolist(), strict=True)
-        history.append([_error(problem, table, *each) for each in numbers])
-        if test.passes(worst := max(history[-1])) and worst <= POLISHED:
+        errors = []
+        for value, gain, noise in np.column_stack([values, gains, rounding]).tolist():
+            floor = floor_from_model(Point(problem, table, value=value), gain, gain, reach=0.0)
+            errors.append(error_above(value, floor, noise))
+        history.append(errors)
+        if test.passes(worst := np.max(errors)) and worst <= POLISHED:
             break
     if factor.null_space.size:  # of equally good solutions, the one of least norm
         table -= factor.null_space @ np.linalg.lstsq(factor.null_space[:-1], table[:-1])[0]
 
     fits = []
-    for k, errors in enumerate(zip(*history, strict=True)):
+    for k, trace in enumerate(np.transpose(history).tolist()):
         point = Point(problem, table[:, k : k + 1], value=values[k])
-        status: Status = "converged" if test.passes(errors[-1]) else "stalled"
-        outcome = Outcome(point, status, errors[-1], list(errors), "newton-cholesky")
+        status: Status = "converged" if test.passes(trace[-1]) else "stalled"
+        outcome = Outcome(point, status, trace[-1], trace, "newton-cholesky")
         fits.append(Fit.from_outcome(outcome, units._replace(target_shift=shifts[k])))
     return fits
 
 
 def _doubts(problem: Problem, table: Array, null_values: Array) -> Array:
     """Return the most that rounding in the Gram matrix can have left to gain after a full step."""
-    if not problem.strongly_convex:  # the optimum may then lie where the Gram matrix is blind
-        return null_values
     squares = problem.shards.sum(lambda rows: column_moments(rows.X, rows.weights))[:, 1]
     sizes = np.sqrt(squares) @ np.abs(table) + np.sqrt(2 * null_values)
     return len(table) * EPSILON * sizes**2
-
-
-def _error(problem: Problem, table: Array, value: float, gain: float, rounding: float) -> float:
-    """Bound one target's error as any Newton step does, with its gain again as the slack."""
-    floor = floor_from_model(Point(problem, table, value=value), gain, gain, reach=0.0)
-    return relative_error(Point(problem, table, value=value - rounding), floor)
 
 
 def _evaluate(problem: Problem, Y: Array, shifts: Array, table: Array) -> tuple[Array, Array]:

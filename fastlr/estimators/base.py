@@ -109,13 +109,13 @@ class LinearModel(BaseEstimator):
         return vars(self) | {"_fastlr_format": PICKLE_FORMAT}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
-        if (found := state.pop("_fastlr_format", PICKLE_FORMAT)) > PICKLE_FORMAT:
+        if (found := state.get("_fastlr_format", PICKLE_FORMAT)) > PICKLE_FORMAT:
             raise ValueError(
                 f"This {type(self).__name__} was saved by a newer fastlr, in format {found}. "
                 f"This version reads formats up to {PICKLE_FORMAT}: upgrade it to load the model."
             )
-        self.__dict__ = vars(self) | state
+        self.__dict__.update(state)
+        self.__dict__.pop("_fastlr_format", None)
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
