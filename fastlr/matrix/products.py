@@ -93,6 +93,11 @@ def gram(X: Layout, weights: Array) -> Array:
             total = half[start:, strip] + half[strip, start:].transpose(1, 0, 2)
             half[start:, strip], half[strip, start:] = total, total.transpose(1, 0, 2)
         return half
+    if X.is_dense() and len(weights) and (weights == weights[0]).all():  # no scaled copy is needed
+        plain = np.empty((size, size, 1))
+        plain[:-1, :-1, 0] = sum(block.T @ block for _, block in dense_blocks(X))
+        plain[-1] = plain[:, -1] = multiply_transposed(X, np.ones((len(weights), 1)))
+        return plain * weights[0]
     out = np.zeros((weights.shape[1], size, size))
     roots = np.sqrt(weights.T, order="C")
     for rows in _row_blocks(X):

@@ -35,6 +35,8 @@ def test_products(matrix, width):
     np.testing.assert_allclose(products.multiply_transposed(X, factors), A.T @ factors)
     grams = np.einsum("ij,ic,ik->jkc", A, factors, A)
     np.testing.assert_allclose(products.gram(X, factors), grams, atol=1e-12)
+    grams = (A.T @ A)[:, :, None] * factors[0]
+    np.testing.assert_allclose(products.gram(X, factors[[0] * 45]), grams, atol=1e-12)
 
 
 @pytest.mark.parametrize("n_rows", range(1, 10))
