@@ -122,16 +122,41 @@ def hessian(X: Layout, curvatures: Array) -> Array:
     if width == 1:
         return gram(X, curvatures)[:, :, 0]
     # Each pair of classes has one Gram matrix, and a row of blocks sums to zero.
-    first, second = np.triu_indices(width, 1)
-    weights = curvatures.take(first, axis=1) * (curvatures / _totals(curvatures)).take(second, 1)
-    blocks = np.zeros((width, width, size, size))
-    blocks[first, second] = blocks[second, first] = -gram(X, weights).transpose(2, 0, 1)
-    blocks[range(width), range(width)] = -blocks.sum(axis=1)
-    return blocks.transpose(2, 0, 3, 1).reshape(size * width, size * width)
+    weights = np.empty((len(curvatures), width * (width - 1) // 2))
+    _pair_weights(curvatures, weights)
+    blocks = np.zeros((size, width, size, width))
+    _spread_pairs(np.ascontiguousarray(gram(X, weights)), blocks)
+    return blocks.reshape(size * width, size * width)
 
 
 def _totals(curvatures: Array) -> Array:
     return np.einsum("ic->i", curvatures)[:, None] + TINY
+
+
+@kernel
+def _pair_weights(curvatures: Array, out: Array) -> None:
+    for i in range(len(out)):
+        total, pair = TINY, 0
+        for c in range(curvatures.shape[1]):
+            total += curvatures[i, c]
+        for c in range(curvatures.shape[1]):
+            share = curvatures[i, c] / total
+            for other in range(c):
+                out[i, pair] = share * curvatures[i, other]
+                pair += 1
+
+
+@kernel
+def _spread_pairs(grams: Array, blocks: Array) -> None:
+    for j in range(len(grams)):
+        for k in range(len(grams)):
+            pair = 0
+            for c in range(blocks.shape[1]):
+                for other in range(c):
+                    blocks[j, c, k, other] = blocks[j, other, k, c] = -grams[j, k, pair]
+                    blocks[j, c, k, c] += grams[j, k, pair]
+                    blocks[j, other, k, other] += grams[j, k, pair]
+                    pair += 1
 
 
 @kernel
