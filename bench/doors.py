@@ -130,7 +130,7 @@ def tuning(build, case, peer):
     def door(trial):
         data, judge = trial.source.load(case.loss), judge_of(trial.source, case)
         _, reached, tol = trial.search(SKLEARN[peer], *data, judge, trial.cap)
-        assert reached, "scikit-learn did not reach the accuracy within the cap"
+        assert reached, "scikit-learn did not reach the accuracy within --cap"
 
         def prepare(library, X, y):
             options = {} if library is fastlr else {"tol": tol, "max_iter": 100_000}
@@ -257,5 +257,7 @@ USES = {
     "pickle": using(lambda model, *_: lambda: pickle.loads(pickle.dumps(model))),
 }
 DOORS = FITS | USES
+# On the large sparse input, scikit-learn needs minutes for each of these.
+LONG = {"Lasso-targets", "LassoCV", "ElasticNetCV"}
 # Between them, these calls take every route by which X is converted.
 EVERY_FORM = {"logistic", "Ridge", "SGDClassifier", *USES}

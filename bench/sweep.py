@@ -15,7 +15,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from bench import report
-from bench.doors import DOORS, EVERY_FORM, FITS, judge_of
+from bench.doors import DOORS, EVERY_FORM, FITS, LONG, judge_of
 from bench.inputs import FORMS, SIZES, SPARSE_FORMS, Source
 from bench.timing import Worker
 from bench.trials import Trial
@@ -59,6 +59,8 @@ def sweep(args, worker):
     names, forms = report.matching(DOORS, args.doors), report.matching(FORMS, args.forms or ["*"])
     for size, sparse in product(report.matching(SIZES, args.sizes), (True, False)):
         for name in names:
+            if size == "large" and sparse and name in LONG - set(args.doors):
+                continue
             trial = Trial(Source(size, sparse, args.scale), worker, args.cap)
             every_form = args.forms or size != "large" or name in EVERY_FORM
             for form in forms if every_form else USUAL_FORMS:

@@ -108,7 +108,10 @@ def _fit_and_predict(X: Any, y: Any, loss: str, sgd: bool) -> None:
     models: list[Any] = [Ridge() if loss == "squared" else LogisticRegression()]
     if sgd:
         models.append((SGDRegressor if loss == "squared" else SGDClassifier)(max_iter=2, tol=None))
+    others = [X.tocsc(), X.tocoo()] if sp.issparse(X) else [np.asfortranarray(X)]
     for model in models:
         model.fit(X, y)
-        for rows in X, X[:1], X.tocsc() if sp.issparse(X) else np.asfortranarray(X):
+        for rows in X, X[:1], *others:
             model.predict(rows)
+    if loss == "squared":
+        Ridge(solver="newton-cholesky").fit(X[:, :12], np.column_stack([y, y]))

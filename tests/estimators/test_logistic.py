@@ -88,6 +88,18 @@ def test_pairs_vote_and_break_ties_by_summed_scores(n_empty):
     assert not hasattr(model, "predict_proba")
 
 
+def test_pairs_of_one_hot_rows_keep_their_own_columns():
+    # Each class has columns to itself, so every pair leaves out more than the whole matrix does.
+    y = np.arange(120) % 6
+    columns = 50 * (20 * y + np.random.default_rng(0).integers(20, size=120))
+    X = sp.csr_array((np.ones(120), (np.arange(120), columns)), shape=(120, 6000))
+    model = LogisticRegression(multi_class="ovo", tol=1e-12).fit(X, y)
+    for coef, pair in zip(model.coef_, np.transpose(np.triu_indices(6, 1)), strict=True):
+        rows = np.isin(y, pair)
+        alone = LogisticRegression(tol=1e-12).fit(X[rows], y[rows])
+        assert_allclose(coef, alone.coef_[0], atol=1e-5)
+
+
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array, sp.coo_matrix, pd.DataFrame])
 def test_multilabel(container):
     table = np.column_stack([Y4 < 2, Y4 % 2 == 0, Y4 == 3])
