@@ -160,7 +160,7 @@ def test_refuses_a_covariance_matrix_that_cannot_fit():
         (fastlr.LogisticRegression(), "penalized"),
         (fastlr.LogisticRegressionCV(Cs=2, cv=2), "penalized"),
         (fastlr.SGDClassifier("log_loss"), "penalized"),
-        (fastlr.SGDRegressor(penalty=None, max_iter=1, tol=None), "not at the optimum"),
+        (fastlr.SGDRegressor(penalty=None, tol=0.1), "not at the optimum"),
         (fastlr.LassoCV(alphas=2, cv=2), "penalized"),
         (fastlr.Ridge(1e-9), "penalized"),
         (fastlr.Lasso(0.01), "penalized"),
