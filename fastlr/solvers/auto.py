@@ -8,13 +8,16 @@ from collections.abc import Iterator
 from functools import partial
 from math import inf, log
 
+import numpy as np
+
 from fastlr import memory
 from fastlr.matrix.layouts import slice_rows
 from fastlr.matrix.products import BLAS_ADVANTAGE, row_norms
-from fastlr.model.objective import Point
+from fastlr.model.objective import FEW_COLUMNS, Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.cd.outer import cd
 from fastlr.solvers.dual_cd import dual_cd
+from fastlr.solvers.gd import gd
 from fastlr.solvers.iterate import FRUGAL_SIDE, Iterate, Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
@@ -28,28 +31,33 @@ FEW_PASSES, PASSES, UNPENALISED_PASSES = 15, 100, 2000
 TRIFLE = 2e6  # about a millisecond
 ROUND_COST = 5e7  # of asking a cluster for anything
 PATIENCE = 200  # the most epochs still to go, at the observed rate, that are worth waiting for
+WEAK_L1 = 10  # a slope, in units of l1, that seldom ends at a zero coefficient
 EASY = 400  # a trace of the Hessian, in units of l2, that leaves few products to do
 
 
 def auto(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return _relay(_plan(start.problem, first_order=True, frugal=False), start, settings)
+    return _relay(_plan(start, first_order=True, frugal=False), start, settings)
 
 
 def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
     """The methods that are surest to reach the optimum and to prove it."""
-    return _relay(_plan(start.problem, first_order=False, frugal=settings.frugal), start, settings)
+    return _relay(_plan(start, first_order=False, frugal=settings.frugal), start, settings)
 
 
-def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:
+def _plan(start: Point, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:
     """Yield the methods to try in turn, each taking over where the last one gave up."""
+    problem = start.problem
+    (size, width), n_rows = problem.shape, problem.n_rows
+    dense = problem.n_entries > n_rows * size / 2
     if suits_small(problem):
         yield "cd", small
     if not problem.smooth:
+        lasso = first_order and dense and problem.quadratic and FEW_COLUMNS < size < n_rows
+        if lasso and _keeps_most_features(start):
+            yield "gd", partial(_while_fast, gd, FEW_PASSES)
         yield "cd", cd
         return
 
-    (size, width), n_rows = problem.shape, problem.n_rows
-    dense = problem.n_entries > n_rows * size / 2
     one_pass = (problem.n_entries / (3 if dense else 1) + 10 * n_rows + size) * max(width / 2, 1)
     one_pass += ROUND_COST if problem.on_cluster else 0
     direct = _newton_cost(problem, size, problem.gram_cost / (1 if dense or width == 1 else 3))
@@ -71,7 +79,7 @@ def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[s
             opener = "dual-cd", dual_cd, 8
     if factoring > passes * one_pass + TRIFLE:
         if first_order and opener:
-            name, solver, passes_each = opener
+            name, solver, passes_each = opener  # what an iteration costs
             patience = min(factoring / (passes_each * one_pass), PATIENCE)
             yield name, partial(_while_fast, solver, patience)
         # Iterate until that has cost about half of what factoring would.
@@ -81,6 +89,14 @@ def _plan(problem: Problem, first_order: bool, frugal: bool) -> Iterator[tuple[s
         yield "newton-cg", partial(newton_cg, budget=direct / one_pass)
     if direct < inf:
         yield "newton-cholesky", newton_cholesky
+
+
+def _keeps_most_features(start: Point) -> bool:
+    """Whether L1 is so weak beside the slopes that working sets would grow to large matrices."""
+    if start.problem.on_cluster or start.problem.has_free_features:
+        return False
+    steep = np.abs(start.gradient) > WEAK_L1 * start.problem.penalty.l1[:, None]
+    return bool(steep.mean() > 0.5)
 
 
 def _is_easy(problem: Problem) -> bool:

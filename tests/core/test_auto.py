@@ -91,6 +91,17 @@ def test_correlated_dense_columns_take_few_iterations(loss, intercept):
     assert -1e-11 < fit.objective / exact.objective - 1 <= fit.error + 1e-11
 
 
+@pytest.mark.parametrize(("mixing", "solver"), [(0, "gd"), (0.3, "cd")])
+def test_a_weak_dense_lasso_stays_with_gradient_descent_only_if_that_is_fast(mixing, solver):
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(4000, 270))
+    X += mixing * X.cumsum(axis=1)
+    y = draw_targets(X, "squared", rng)
+    fit = fastlr.solve(X, y, "squared", l1=1, l2=0)
+    assert (fit.converged, fit.solver) == (True, solver)
+    assert worst_violation(fit, X, y, "squared", 1, 0) < 1e-2
+
+
 def test_dense_data_that_is_mostly_zeros_equals_its_sparse_form():
     X = zipf_rows(2000, 100, 8, "counts")
     y = draw_targets(X, "logistic", np.random.default_rng(1))
