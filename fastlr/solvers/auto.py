@@ -24,6 +24,7 @@ from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.quasi_newton import lbfgs
 from fastlr.solvers.row_space import row_space
 from fastlr.solvers.small import small, suits_small
+from fastlr.solvers.stiff_rows import StiffRows, can_factor
 
 NEWTON_ITERATIONS = 6
 # What iterating would take in all: on dense data at best, on sparse data, and with no penalty.
@@ -32,6 +33,8 @@ TRIFLE = 2e6  # about a millisecond
 ROUND_COST = 5e7  # of asking a cluster for anything
 PATIENCE = 200  # the most epochs still to go, at the observed rate, that are worth waiting for
 WEAK_L1 = 10  # a slope, in units of l1, that seldom ends at a zero coefficient
+EPOCH_PRODUCTS = 4  # Hessian products that take as long as an epoch over short rows
+USUAL_EPOCHS = 30
 EASY = 400  # a trace of the Hessian, in units of l2, that leaves few products to do
 
 
@@ -143,6 +146,8 @@ def _while_fast(
     solver: Solver, patience: float, start: Point, settings: Settings
 ) -> Iterator[Iterate]:
     """Run a solver while its recent rate promises an end within `patience` iterations."""
+    if start.table[:-1].any() and _factoring_wins(start, USUAL_EPOCHS):
+        return
     logs = []
     for iterate in solver(start, settings):
         yield iterate
@@ -153,3 +158,12 @@ def _while_fast(
             to_go = max(logs[-1] - log(max(settings.tol, 1e-16)), 1.0)
             if not to_go < patience * rate or len(logs) > 2 * patience:
                 return
+            if len(logs).bit_count() == 1 and _factoring_wins(iterate.point, to_go / rate):
+                return
+
+
+def _factoring_wins(point: Point, epochs: float) -> bool:
+    """Whether `newton-cg` would factor, twice over, in less time than these epochs take."""
+    products = EPOCH_PRODUCTS * epochs
+    worth_a_look = products > PASSES / 2 and can_factor(point.problem)
+    return worth_a_look and 2 * StiffRows(point).products < products

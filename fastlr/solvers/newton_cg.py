@@ -7,10 +7,12 @@ import numpy as np
 
 from fastlr.jit import Array
 from fastlr.model.objective import Point
+from fastlr.model.problem import Problem
 from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.linear import Operator, conjugate_gradient
 from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.scaling import Scaling
+from fastlr.solvers.stiff_rows import Factoring, can_factor
 from fastlr.solvers.stopping import EPSILON, least_curvatures
 
 MAX_PRODUCTS = 2000  # for one model
@@ -18,7 +20,7 @@ MAX_PRODUCTS = 2000  # for one model
 
 def newton_cg(start: Point, settings: Settings, budget: float = np.inf) -> Iterator[Iterate]:
     """End once `budget` Hessian products are spent."""
-    problem, models = start.problem, _TruncatedModels(settings.tol, budget)
+    problem, models = start.problem, _TruncatedModels(start.problem, settings, budget)
     if problem.quadratic and not problem.penalty.l2.any():
         start = models.keep_to_row_space(start)
     for iterate in newton(start, models.minimise):
@@ -28,8 +30,9 @@ def newton_cg(start: Point, settings: Settings, budget: float = np.inf) -> Itera
 
 
 class _TruncatedModels:
-    def __init__(self, tol: float, budget: float) -> None:
-        self._tol, self.budget = tol, budget
+    def __init__(self, problem: Problem, settings: Settings, budget: float) -> None:
+        self._tol, self.budget = settings.tol, budget
+        self._factoring = Factoring(can_factor(problem) and not settings.frugal)
 
     def _steps(
         self, point: Point, precondition: Operator, residual: Array
@@ -57,7 +60,9 @@ class _TruncatedModels:
         direction, decrease = np.zeros_like(residual), 0.0
         if (slack := gap()) <= self._tol * point.value / 2:  # or rounding noise would be chased
             return Step(direction, decrease, slack, slack)
-        for count, step, gain in self._steps(point, scaling.precondition, residual):
+        factor = self._factoring.begin(point, slack)
+        precondition = factor.solve if factor else scaling.precondition
+        for count, step, gain in self._steps(point, precondition, residual):
             direction, decrease = step, decrease + gain
             goal = self._tol * max(point.value - decrease, 0.0) + problem.rounding
             # Solve loosely while the model is a poor guide, and ever tighter near the end.
@@ -65,6 +70,8 @@ class _TruncatedModels:
             if decrease > goal / 10 and count * gain <= share * decrease:
                 break
             if count * gain <= 100 * goal and gap() <= goal / 2:
+                break
+            if self._factoring.is_due(gap, goal):
                 break
         slack = gap()
         return Step(direction, decrease, slack, slack)
