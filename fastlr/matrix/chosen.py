@@ -12,6 +12,7 @@ from fastlr.matrix.layouts import (
     Layout,
     entry,
     prefetch_span,
+    slice_rows,
     span,
     sparse_rows,
 )
@@ -33,9 +34,10 @@ class Chosen:
     """Tables have a row for each class and a column for each sample."""
 
     def __init__(self, columns: Columns, counts: Array, pool: Pool) -> None:
-        """`counts` are those of the entries in each row of `packed`."""
-        self.columns, self._counts, self._pool = columns, counts, pool
-        work = np.cumsum(counts[columns.features] + COLUMN_OVERHEAD, dtype=np.int64)
+        """`counts` are those of each column's entries."""
+        self.columns, self.counts, self._pool = columns, counts, pool
+        self.is_dense = columns.packed.is_dense()
+        work = np.cumsum(counts + COLUMN_OVERHEAD, dtype=np.int64)
         self.cost = int(work[-1]) if len(work) else 0
         self._shares = [np.arange(len(work), dtype=np.uint32)]
         if (parts := thread_count(pool.size, self.cost)) > 1:
@@ -46,7 +48,7 @@ class Chosen:
         """Return some of the columns, maybe for other classes."""
         packed, features, own = self.columns
         columns = Columns(packed, features[places], own[places] if classes is None else classes)
-        return Chosen(columns, self._counts, self._pool)
+        return Chosen(columns, self.counts[places], self._pool)
 
     def dots(self, table: Array, squares: bool = False) -> Array:
         """Multiply each column, and in a second row maybe its square, by `table`."""
@@ -67,6 +69,12 @@ class Chosen:
             total += other
         return total
 
+    def by_rows(self) -> Layout:
+        """Return a copy as a matrix of its own."""
+        n_rows, nothing = self.columns.packed.n_columns, np.zeros(len(self.counts))
+        copy = self.pruned(np.ones(n_rows), nothing).columns.packed
+        return slice_rows(ByColumns(copy).exact(self._pool), slice(0, n_rows))
+
     def pruned(self, weights: Array, limits: Array) -> "Chosen":
         """Return a copy without the entries whose weighted square is below their column's limit."""
         packed, features, classes = self.columns
@@ -77,13 +85,21 @@ class Chosen:
         )
         values = np.empty(self.cost, packed.values.dtype) if isinstance(packed, CsrRows) else None
         _prune(self.columns, weights, limits, indptr, indices, values)
-        copy = sparse_rows(indptr, indices, values, packed.n_columns)
+        stored = slice(int(indptr[-1]))
+        values = None if values is None else values[stored]
+        copy = sparse_rows(indptr, indices[stored], values, packed.n_columns)
         counts = np.diff(indptr).astype(np.int64)
         return Chosen(Columns(copy, np.arange(len(features)), classes), counts, self._pool)
 
 
-def all_columns(source: ByColumns | None, pool: Pool) -> Chosen:
-    """Return the exact columns of `[X, 1]`, for one class."""
+def packed_columns(source: ByColumns | None, features: Array, classes: Array, pool: Pool) -> Chosen:
+    """Return these columns of `[X, 1]`, which may be rounded."""
+    assert source is not None, "the rows of a cluster have no columns here"
+    return Chosen(Columns(source.packed(pool), features, classes), source.counts()[features], pool)
+
+
+def exact_columns(source: ByColumns | None, pool: Pool) -> Chosen:
+    """Return all columns of `[X, 1]`, for one class."""
     assert source is not None, "the rows of a cluster have no columns here"
     features = np.arange(len(source.counts()))
     return Chosen(Columns(source.exact(pool), features, 0 * features), source.counts(), pool)

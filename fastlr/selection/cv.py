@@ -11,7 +11,7 @@ from fastlr.gate.prepared import Prepared
 from fastlr.gate.problem import build_problem
 from fastlr.jit import Array
 from fastlr.jobs import side_by_side
-from fastlr.matrix.chosen import all_columns
+from fastlr.matrix.chosen import exact_columns
 from fastlr.matrix.columns import ByColumns, select_rows
 from fastlr.model.losses import evaluate_rows
 from fastlr.model.problem import Problem
@@ -87,7 +87,7 @@ class _HeldOut:
         X, y, _, offset = problem.samples
         self._loss, self._y, self._weights = problem.loss, y[rows], weights / weights.sum()
         self._offset = offset[rows] if len(offset) else 0.0
-        self._columns = all_columns(ByColumns(select_rows(X, rows)), Pool())
+        self._columns = exact_columns(ByColumns(select_rows(X, rows)), Pool())
 
     def loss(self, solution: Solution) -> float:
         """Return the mean over the rows."""

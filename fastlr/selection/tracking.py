@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from fastlr.jit import Array, kernel
-from fastlr.matrix.chosen import all_columns
+from fastlr.matrix.chosen import exact_columns
 from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.losses import evaluate_rows
 from fastlr.model.penalty import Penalty
@@ -72,7 +72,7 @@ class _Model:
     _face: Face | None
 
     def __init__(self, problem: Problem, last: Visit, ratio: float) -> None:
-        self._problem, self._everything = problem, all_columns(problem.by_columns, problem.pool)
+        self._problem, self._everything = problem, exact_columns(problem.by_columns, problem.pool)
         self._hessian = FrozenHessian(problem.samples.X, self._everything.columns.packed)
         point, strength = last.point, last.strength
         self._strength, self._before = strength, (math.inf, point.per_row("scores"))
@@ -182,8 +182,7 @@ class _Model:
         self._duals[:] = self._slopes
         entries, size, n_rows = self._chosen.cost, len(self._x), len(self._scores)
         self._waste += n_steps * (2 * entries + 15 * n_rows + 3 * size**2 + CALL_COST)
-        dense = self._chosen.columns.packed.is_dense()
-        products = entries**2 / n_rows / (BLAS_ADVANTAGE if dense else 1)
+        products = entries**2 / n_rows / (BLAS_ADVANTAGE if self._chosen.is_dense else 1)
         if self._waste < products + 15 * entries + size**3 / 3 / BLAS_ADVANTAGE + 2 * CALL_COST:
             [self._gradient] = self._chosen.dots(self._duals.T)
             return

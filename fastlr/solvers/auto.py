@@ -163,7 +163,8 @@ def _while_fast(
 
 
 def _factoring_wins(point: Point, epochs: float) -> bool:
-    """Whether `newton-cg` would factor, twice over, in less time than these epochs take."""
+    """Whether `newton-cg` would factor the Hessian in less time than these epochs take."""
     products = EPOCH_PRODUCTS * epochs
     worth_a_look = products > PASSES / 2 and can_factor(point.problem)
-    return worth_a_look and 2 * StiffRows(point).products < products
+    n_factorisations = 1 if point.problem.quadratic else 2
+    return worth_a_look and n_factorisations * StiffRows(point).products < products

@@ -12,8 +12,8 @@ from scipy.linalg import blas, lapack
 from fastlr import memory
 from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.chosen import dot_column
-from fastlr.matrix.columns import ByColumns, column_counts, select_columns
-from fastlr.matrix.layouts import Layout, entry, n_entries, n_rows, span, sparse_rows
+from fastlr.matrix.columns import ByColumns, select_columns
+from fastlr.matrix.layouts import Layout, entry, span, sparse_rows
 from fastlr.matrix.products import BLAS_ADVANTAGE, gram, gram_cost
 from fastlr.model.problem import Problem
 from fastlr.threads import Pool
@@ -35,10 +35,12 @@ def has_short_rows(problem: Problem) -> bool:
     return problem.n_entries <= SHORT * problem.n_rows
 
 
-def elimination_cost(X: Layout) -> float:
-    """Return about how many entries could be read in the time that a factorisation takes."""
-    meetings = column_counts(X) * (n_entries(X) / max(n_rows(X), 1) - 1)
-    return SPARSE_GRAMS * gram_cost(X) + _core_cost(np.count_nonzero(meetings > CORE_MEETINGS))
+def elimination_cost(counts: Array, n_rows: int) -> float:
+    """Return the work for columns with these `counts` of entries, in entries of a pass."""
+    entries = counts.sum(dtype=float)
+    row_length = entries / max(n_rows, 1)
+    core = np.count_nonzero(counts * (row_length - 1) > CORE_MEETINGS)
+    return SPARSE_GRAMS * entries * (row_length / 2 + 2) + _core_cost(int(core))
 
 
 def _core_cost(side: float) -> float:
@@ -104,8 +106,11 @@ def _eliminate_rare(
         np.empty(size, np.uint32),
         np.empty(size),
         np.zeros(size, np.uint32),
-        *(np.empty(room, dtype) for dtype in (np.uint32, np.float64, np.uint32, np.int32)),
-        np.full(size, -1, np.int32),
+        indices=np.empty(room, np.uint32),
+        values=np.empty(room),
+        rows=np.empty(room, np.uint32),
+        links=np.empty(room, np.int32),
+        heads=np.full(size, -1, np.int32),
     )
     states = np.append(np.full(size - 1, WAITING, np.int8), np.int8(WAITING if intercept else OUT))
     by_columns, scratch = ByColumns(X), (np.zeros(size), np.empty(size + 1, np.uint32))

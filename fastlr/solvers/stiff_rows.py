@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlr.jit import Array
 from fastlr.lazy import lazy
-from fastlr.matrix.columns import select_rows
+from fastlr.matrix.columns import column_counts, select_rows
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import column_moments, row_norms
 from fastlr.model.objective import Point
@@ -37,7 +37,11 @@ class StiffRows:
         """What a factorisation costs, in Hessian products; infinity if it would be of no use."""
         if not self._rows[1].sum() > LEAST_SHARE * self._point.intercept_hessian().item():
             return np.inf
-        return LEAST_PRODUCTS + elimination_cost(self._rows[0]) / self._product_cost()
+        X, curvatures = self._rows
+        return (
+            LEAST_PRODUCTS
+            + elimination_cost(column_counts(X), len(curvatures)) / self._product_cost()
+        )
 
     def factor(self) -> Elimination | None:
         # A column that lies mostly in the other rows keeps half of its diagonal.

@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.chosen import Chosen, Columns, dot_column, next_column
-from fastlr.matrix.layouts import Layout, entry, span
+from fastlr.matrix.chosen import Chosen, Columns, dot_column, next_column, packed_columns
+from fastlr.matrix.layouts import entry, span
 from fastlr.matrix.rows import walk
 from fastlr.model.curvature import TINY, row_diagonals
 from fastlr.model.objective import Point
 from fastlr.solvers.cd.model import Coordinates, Model, targets_on_face, update
+from fastlr.solvers.cd.sketch import Sketch
 from fastlr.solvers.linear import conjugate_gradient
 
-NEGLIGIBLE = 1e-4  # an entry's part in its column's curvature, over the mean part
-PRUNING_PASSES = 6  # what it costs to copy the columns without such entries
+PRUNING_PASSES = 6  # what it costs to copy the columns without their negligible entries
 
 
 class RowTerms(NamedTuple):
@@ -31,18 +31,13 @@ class RowTerms(NamedTuple):
 class ColumnModel(Model):
     """Counts in `passes` how often it has read its columns, of which it may use `budget`.
 
-    If it is `expected` to take many, it first drops what adds next to nothing to the Hessian:
-    held-out rows, and those that a weak penalty has left far from the boundary.
+    If it is `expected` to take many, it first drops the entries whose part in their column's
+    curvature is `negligible` beside the mean: those of held-out rows, and of rows that a weak
+    penalty has left far from the boundary.
     """
 
     def __init__(
-        self,
-        point: Point,
-        working_set: Array,
-        packed: Layout,
-        counts: Array,
-        budget: float,
-        expected: float,
+        self, point: Point, working_set: Array, budget: float, expected: float, negligible: float
     ) -> None:
         super().__init__(point, working_set)
         self.passes, self._budget = 1, budget
@@ -52,14 +47,14 @@ class ColumnModel(Model):
             shares = curvatures / (curvatures.sum(axis=0) + TINY)
         self._rows = RowTerms(curvatures, np.zeros(shares.shape), shares, np.zeros(len(by_row)))
 
-        diagonals = np.ascontiguousarray(row_diagonals(by_row).T)
-        columns = Columns(packed, self.features, self.classes)
-        self._chosen = Chosen(columns, counts, point.problem.pool)
+        diagonals = self._diagonals = np.ascontiguousarray(row_diagonals(by_row).T)
+        source, pool = point.problem.by_columns, point.problem.pool
+        self._chosen = packed_columns(source, self.features, self.classes, pool)
         sums, self.diagonal = self._chosen.dots(diagonals, squares=True)
-        if len(curvatures) == 1 and not packed.is_dense() and expected > PRUNING_PASSES:
-            flat = np.count_nonzero(curvatures < NEGLIGIBLE * curvatures.mean()) / len(by_row)
+        if expected > PRUNING_PASSES and len(curvatures) == 1 and not self._chosen.is_dense:
+            flat = np.count_nonzero(curvatures < negligible * curvatures.mean()) / len(by_row)
             if expected * flat > PRUNING_PASSES:
-                limits = NEGLIGIBLE * self.diagonal / counts[self.features] * ~self.is_intercept
+                limits = negligible * self.diagonal / self._chosen.counts * ~self.is_intercept
                 self._chosen = self._chosen.pruned(curvatures[0], limits)
                 [sums] = self._chosen.dots(diagonals)
         self._totals = diagonals.sum(axis=1) + TINY
@@ -98,27 +93,27 @@ class ColumnModel(Model):
         def product(direction: Array) -> Array:
             return self._slopes(chosen, self._curved(chosen, direction)) + ridge * direction
 
-        # The preconditioner is the diagonal about the means, plus the means' rank-one term.
-        classes, means = self.classes[face], self._means[face]
-        inverses = 1 / (self._spreads[face] + ridge)
-        scaled_means, width = inverses * means, len(self._totals)
-        denominators = 1 / self._totals + np.bincount(classes, scaled_means * means, width)
-
-        def precondition(residual: Array) -> Array:
-            along = np.bincount(classes, scaled_means * residual, width) / denominators
-            return inverses * residual - scaled_means * along[classes]
-
+        means = (self._means * np.sqrt(self._totals)[self.classes])[face]
+        sketch = Sketch(chosen.columns, self._diagonals, self._spreads[face] + ridge, means)
         allowed = int(min(max(self._budget - self.passes, 20) / 2, 1e6))
-        steps = islice(conjugate_gradient(product, precondition, -slopes), allowed)
+        steps = islice(conjugate_gradient(product, sketch.solve, -slopes), allowed)
         for target in targets_on_face(steps, x, signs, curvatures, accuracy):
-            move = target - x
-            change = self._curved(chosen, move)
-            bend = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))
-            if slopes @ move + (bend + ridge @ move**2) / 2 < 0:
-                self.x[face] = target
-                self._rows.curved[:] += change
-                self._rows.coupling[:] = self._rows.curved.sum(axis=0)
+            if self._move(chosen, face, target, slopes, ridge):
                 return
+
+    def _move(
+        self, chosen: Chosen, face: Array, target: Array, slopes: Array, ridge: Array
+    ) -> bool:
+        """Take the coordinates of the `face` to `target`, if the model is lower there."""
+        move = target - self.x[face]
+        change = self._curved(chosen, move)
+        bend = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))
+        lower = bool(slopes @ move + (bend + ridge @ move**2) / 2 < 0)
+        if lower:
+            self.x[face] = target
+            self._rows.curved[:] += change
+            self._rows.coupling[:] = self._rows.curved.sum(axis=0)
+        return lower
 
     def _couple(self, curved: Array) -> Array:
         return curved if len(curved) == 1 else curved - self._rows.shares * curved.sum(axis=0)

@@ -12,6 +12,7 @@ class GramModel(Model):
     """Takes its Hessian from `known`, if given: a model that `covers` this working set."""
 
     _hessian: Array
+    exact = True
 
     def __init__(self, point: Point, working_set: Array, known: "GramModel | None" = None) -> None:
         super().__init__(point, working_set)

@@ -5,18 +5,19 @@ from collections.abc import Callable
 import numpy as np
 
 from fastlr.jit import Array
-from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.model import Model
 
 MAX_ROUNDS = 8
 MAX_SWEEPS = 4  # in one round
 LOOSEST, TIGHT, TIGHTEST = 0.1, 0.01, 1e-6  # shares of the model's decrease that may be left
+# The L1 gap is linear in the slopes, so a step leaves a gap of about this many times its gain: from
+# coefficients that it sets free, and from the model's own error. Solving further would be wasted.
+AFTERMATH = 3000
 
 
 def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tuple[float, float]:
     """Return the model's decrease, and a guess at its gap. A gap of `goal` is small enough."""
     order = np.arange(len(model.x), dtype=np.uint32)
-    exact = isinstance(model, GramModel)
     decrease = 0.0
     for solves in range(MAX_ROUNDS):
         for count in range(1, MAX_SWEEPS + 1):
@@ -24,19 +25,22 @@ def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tu
             decrease, left = decrease + gain, count * gain
             # Solve loosely while the model is a poor guide, and ever tighter near the end.
             share = min(max(100 * decrease / model.scale, TIGHTEST), LOOSEST)
-            if (solves or not exact) and left <= share * decrease and decrease > goal:
+            if (solves or not model.exact) and left <= share * decrease and decrease > goal:
                 return decrease, left
             if share < TIGHT:
                 break
         gradient = model.gradient()
         before = model.gap(gradient)
-        if before <= goal and not exact:
+        if before <= goal and not model.exact:
             return decrease, before
+        target = goal
+        if decrease <= goal and not model.exact:
+            target = max(goal, min(AFTERMATH * decrease, TIGHT * before))
         enough = (share * max(decrease, 0.0) / left) ** 0.5 if left > 0 else 1.0
-        accuracy = max(min(0.7 * enough, 0.3), 0.3 * goal / before if before else 0.0)
+        accuracy = max(min(0.7 * enough, 0.3), 0.3 * target / before if before else 0.0)
         model.descend_on_support(gradient, accuracy)
         gradient = model.gradient()
         decrease, gap = model.decrease(gradient), model.gap(gradient)
-        if gap <= goal or model.exhausted or (gap < 3 * accuracy * before and decrease > goal):
+        if gap <= target or model.exhausted or (gap < 3 * accuracy * before and decrease > goal):
             break
     return decrease, gap

@@ -49,6 +49,7 @@ class Model(ABC):
     """`working_set` holds increasing positions in the flattened table of coefficients."""
 
     diagonal: Array
+    exact = False  # whether `descend_on_support` goes all the way, whatever the accuracy
 
     def __init__(self, point: Point, working_set: Array) -> None:
         self.point, self.positions = point, working_set
