@@ -83,6 +83,10 @@ class Problem:
         return not self.penalty.l1_negative.any()
 
     @lazy
+    def has_l1(self) -> bool:
+        return bool(self.penalty.l1.any())
+
+    @lazy
     def strongly_convex(self) -> bool:
         """Whether every feature has an L2 penalty."""
         return bool(self.penalty.l2[:-1].all())

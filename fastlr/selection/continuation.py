@@ -4,7 +4,7 @@ A `problem` here has the penalty of strength 1, and so stands for all multiples 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,15 +64,20 @@ def _unpenalised_fit(problem: Problem) -> Point:
     return run("auto", start, Settings(tol=1e-13), None, None).point
 
 
-def follow(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple[int, Solution]]:
-    """Yield each place in `strengths` with its solution, from the strongest to the weakest."""
+def follow(
+    problem: Problem, strengths: Array, recipe: Recipe, trail: Sequence[Visit] = ()
+) -> Iterator[tuple[int, Solution]]:
+    """Yield each place in `strengths` with its solution, from the strongest to the weakest.
+
+    `trail` holds the last points of a path that this one continues.
+    """
     places = np.argsort(-strengths, kind="stable").tolist()
     falling = strengths[places].tolist()
-    if not compression.pays(problem, len(strengths)):
-        yield from zip(places, _walk(problem, falling, recipe), strict=True)
+    if trail or not compression.pays(problem, len(strengths)):
+        yield from zip(places, _walk(problem, falling, recipe, list(trail)), strict=True)
         return
     compressed = compression.Compressed(problem)
-    for k, solution in zip(places, _walk(compressed.problem, falling, recipe), strict=True):
+    for k, solution in zip(places, _walk(compressed.problem, falling, recipe, []), strict=True):
         error = solution.error + compressed.doubt(solution)
         if strengths[k] and error <= recipe.settings.tol:
             yield k, solution._replace(error=error)
@@ -81,11 +86,12 @@ def follow(problem: Problem, strengths: Array, recipe: Recipe) -> Iterator[tuple
             yield k, Solution.from_outcome(recipe.run(start))
 
 
-def _walk(problem: Problem, strengths: list[float], recipe: Recipe) -> Iterator[Solution]:
+def _walk(
+    problem: Problem, strengths: list[float], recipe: Recipe, trail: list[Visit]
+) -> Iterator[Solution]:
     """Track the optimum wherever that pays, and leave the other points to the solver."""
     screen = Screen(problem, recipe.settings.tol)
     tracker = Tracker(problem, recipe.settings.tol, recipe.max_iter)
-    trail: list[Visit] = []
     for strength in strengths:
         solution = None
         if trail and recipe.solver == "auto":

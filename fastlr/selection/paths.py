@@ -25,8 +25,9 @@ from fastlr.jit import Array
 from fastlr.jobs import pass_cost
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
-from fastlr.selection.continuation import Recipe, default_grid, follow
-from fastlr.selection.solution import PackedFit, stack
+from fastlr.selection.continuation import Recipe, default_grid
+from fastlr.selection.lanes import follow_in_lanes
+from fastlr.selection.solution import PackedFit, Solution, stack
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import METHODS
 from fastlr.threads import open_pool, thread_count
@@ -161,9 +162,12 @@ def path(
             memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
         found = {}
         with progress_bar(verbose, "fit", len(values)) as advance:
-            for k, solution in follow(problem, values, recipe):
+
+            def report(k: int, solution: Solution) -> None:
                 found[k] = PackedFit.from_solution(solution, problem, units)
                 advance(solution.error)
+
+            follow_in_lanes(problem, values, recipe, report)
 
     packed = [found[k] for k in range(len(values))]
     fits = [fit.rest for fit in packed]

@@ -61,7 +61,7 @@ class Screen:
         self._problem, self._tol = problem, tol
         self._narrow: Narrow | None = None
         self._strongest = np.inf  # the pull of any column left out, if the last fit was proved
-        self._pays = bool(problem.penalty.l1.any()) and problem.n_entries >= MIN_ENTRIES
+        self._pays = problem.has_l1 and problem.n_entries >= MIN_ENTRIES
 
     def narrow(self, last: Point, last_strength: float, strength: float) -> Narrow | None:
         """Keep what the strong rule keeps (Tibshirani and others), or return None to keep all."""

@@ -25,39 +25,42 @@ from fastlr.solvers.stopping import error_above, gap
 
 CLOSE = 0.6  # the least ratio of one strength to the last
 MAX_COLUMNS = 5000
-PATIENCE = 3  # failures in quick succession
+PATIENCE = 3.0  # failures in quick succession
 MAX_STEPS = 10  # at one strength
 FORESIGHT = 1.5  # how many steps down the path a column is admitted ahead of time
-RIVAL_PASSES = 600  # about what a solver takes to prove a point with thousands of coefficients
+RIVAL_PASSES = 400  # about what a solver takes to prove a point with thousands of coefficients
 CALL_COST = 100_000  # entries that could be read while Python gets through a step
 LEAST_CURVATURE = 1e-20  # that an unpenalised coefficient may be taken to have, over its diagonal
 
 
 class Tracker:
-    """Takes those steps of a path for which it pays. `problem` has the penalty of strength 1."""
+    """Takes the steps of one path that it can. `problem` has the penalty of strength 1."""
 
     def __init__(self, problem: Problem, tol: float, max_iter: int | None) -> None:
-        self._problem, self._tol = problem, tol
+        self._problem, self._tol, self._credit = problem, tol, PATIENCE
         self._max_steps = MAX_STEPS if max_iter is None else min(max_iter, MAX_STEPS)
-        self._credit = PATIENCE if problem.shape[1] == 1 and problem.penalty.l1.any() else 0.0
         self._model: _Model | None = None
 
     def advance(self, last: Visit, strength: float) -> Solution | None:
         """Return the optimum at the next strength, or None to leave it to a solver."""
         model, self._model = self._model, None
-        ratio, by_columns = strength / last.strength if strength else 0.0, self._problem.by_columns
-        if self._credit <= 0 or not CLOSE <= ratio < 1 or last.solution.status != "converged":
+        ratio = strength / last.strength if strength else 0.0
+        if self._credit <= 0 or not pays(self._problem, last.solution, ratio):
             return None
-        if model is None:
-            assert by_columns is not None
-            rows = last.solution.rows
-            if not _affordable(len(rows), by_columns.counts()[rows].sum(dtype=float), ratio):
-                return None
-            model = _Model(self._problem, last, ratio)
+        model = model or _Model(self._problem, last, ratio)
         solution = model.advance(strength, self._tol, self._max_steps)
         self._model = model if solution else None
         self._credit = min(self._credit + (1 / 3 if solution else -1), PATIENCE)
         return solution
+
+
+def pays(problem: Problem, last: Solution, ratio: float) -> bool:
+    """Whether to track a step from `last` to `ratio` times its strength."""
+    suits = problem.shape[1] == 1 and problem.has_l1 and last.status == "converged"
+    if not (suits and CLOSE <= ratio < 1 and problem.by_columns):
+        return False
+    entries = problem.by_columns.counts()[last.rows].sum(dtype=float)
+    return _affordable(int(len(last.rows) / ratio**3), entries, ratio)  # the support will grow
 
 
 def _affordable(n_columns: int, pass_cost: float, ratio: float) -> bool:

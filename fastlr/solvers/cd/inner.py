@@ -8,11 +8,12 @@ from fastlr.jit import Array
 from fastlr.solvers.cd.model import Model
 
 MAX_ROUNDS = 8
+ROUGHEST = 0.3  # the most of its slopes that a linear solve may leave
 MAX_SWEEPS = 4  # in one round
 LOOSEST, TIGHT, TIGHTEST = 0.1, 0.01, 1e-6  # shares of the model's decrease that may be left
 # The L1 gap is linear in the slopes, so a step leaves a gap of about this many times its gain: from
 # coefficients that it sets free, and from the model's own error. Solving further would be wasted.
-AFTERMATH = 3000
+AFTERMATH = 1e4
 
 
 def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tuple[float, float]:
@@ -35,9 +36,9 @@ def minimise(model: Model, arrange: Callable[[Array], Array], goal: float) -> tu
             return decrease, before
         target = goal
         if decrease <= goal and not model.exact:
-            target = max(goal, min(AFTERMATH * decrease, TIGHT * before))
+            target = max(goal, min(AFTERMATH * decrease, ROUGHEST * before))
         enough = (share * max(decrease, 0.0) / left) ** 0.5 if left > 0 else 1.0
-        accuracy = max(min(0.7 * enough, 0.3), 0.3 * target / before if before else 0.0)
+        accuracy = max(min(0.7 * enough, ROUGHEST), 0.3 * target / before if before else 0.0)
         model.descend_on_support(gradient, accuracy)
         gradient = model.gradient()
         decrease, gap = model.decrease(gradient), model.gap(gradient)
