@@ -12,8 +12,8 @@ from scipy.linalg import blas, lapack
 from fastlr import memory
 from fastlr.jit import Array, inline, kernel
 from fastlr.matrix.chosen import dot_column
-from fastlr.matrix.columns import ByColumns, select_columns
-from fastlr.matrix.layouts import Layout, entry, span, sparse_rows
+from fastlr.matrix.columns import ByColumns, column_counts, select_columns
+from fastlr.matrix.layouts import Layout, entry, n_rows, span, sparse_rows
 from fastlr.matrix.products import BLAS_ADVANTAGE, gram, gram_cost
 from fastlr.model.problem import Problem
 from fastlr.threads import Pool
@@ -23,6 +23,7 @@ FIRST_LIMIT = 10  # on the columns that one may meet and still be eliminated; it
 CORE_SHARE = 6  # a column that meets more than one in so many is cheaper as part of the core
 CORE_MEETINGS = 150  # about how many other entries a column of the core shares its rows with
 SPARSE_GRAMS = 50  # what the rounds cost, in Gram matrices
+SURPRISE = 4  # the most by which the core may exceed the estimate of the whole cost
 DAMPING = 1e-10  # the share of the diagonal that is added, for the sake of singular matrices
 
 OUT, WAITING, MET = range(3)  # the states of a column
@@ -71,13 +72,13 @@ class Elimination(NamedTuple):
     upper: Array
 
     @classmethod
-    def within(
-        cls, budget: float, X: Layout, curvatures: Array, ridge: Array, intercept: bool
+    def attempt(
+        cls, X: Layout, curvatures: Array, ridge: Array, intercept: bool
     ) -> "Elimination | None":
-        """Factor the matrix, unless its core turns out to cost more than `budget`."""
+        """Factor the matrix, unless its core turns out to cost far more than was estimated."""
         size = X.n_columns + 1
         sparse, order, pivots, core = _eliminate_rare(X, curvatures, ridge, intercept)
-        if not _core_cost(len(core)) < budget:
+        if not _core_cost(len(core)) < SURPRISE * elimination_cost(column_counts(X), n_rows(X)):
             return None
         matrix = gram(select_columns(X, core), curvatures[:, None])[:, :, 0]
         core = np.append(core, size - 1)

@@ -21,7 +21,6 @@ STIFF = 3.0  # a row's curvature over the penalty's, along the row
 LEAST_SHARE = 0.5  # of all curvature, that the stiff rows must hold
 LEAST_PRODUCTS = 10  # it takes a few just to see what a factorisation would cost
 OUTLOOK = 4  # the most products still to come, as a multiple of those so far
-SURPRISE = 4  # the most by which a factorisation may exceed its estimate
 
 
 def can_factor(problem: Problem) -> bool:
@@ -35,13 +34,11 @@ class StiffRows:
     @lazy
     def products(self) -> float:
         """What a factorisation costs, in Hessian products; infinity if it would be of no use."""
-        if not self._rows[1].sum() > LEAST_SHARE * self._point.intercept_hessian().item():
+        problem, (X, curvatures) = self._problem, self._rows
+        one_product = 2 * problem.n_entries + 15 * problem.n_rows + 10 * problem.shape[0]
+        if not curvatures.sum() > LEAST_SHARE * self._point.intercept_hessian().item():
             return np.inf
-        X, curvatures = self._rows
-        return (
-            LEAST_PRODUCTS
-            + elimination_cost(column_counts(X), len(curvatures)) / self._product_cost()
-        )
+        return LEAST_PRODUCTS + elimination_cost(column_counts(X), len(curvatures)) / one_product
 
     def factor(self) -> Elimination | None:
         # A column that lies mostly in the other rows keeps half of its diagonal.
@@ -50,18 +47,13 @@ class StiffRows:
         ridge = self._problem.penalty.l2 + np.maximum(
             (spreads + means**2 * spreads[-1]) / 2 - kept, 0
         )
-        budget = SURPRISE * self.products * self._product_cost()
-        return Elimination.within(budget, *self._rows, ridge, self._problem.intercept)
+        return Elimination.attempt(*self._rows, ridge, self._problem.intercept)
 
     @lazy
     def _rows(self) -> tuple[Layout, Array]:
         X, curvatures = self._problem.samples.X, self._point.per_row("curvatures")[:, 0]
         rows = np.flatnonzero(curvatures * row_norms(X, 1 / self._problem.penalty.l2) > STIFF)
         return select_rows(X, rows), curvatures[rows]
-
-    def _product_cost(self) -> float:
-        problem = self._problem
-        return 2.0 * problem.n_entries + 15 * problem.n_rows + 10 * problem.shape[0]
 
 
 class Factoring:

@@ -60,13 +60,15 @@ def test_grid_starts_where_the_first_coefficient_enters(loss, awkward, options):
 
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_screened_path_on_threads_is_optimal(loss, positive, monkeypatch):
+@pytest.mark.parametrize("solver", ["auto", "cd"])
+def test_screened_path_on_threads_is_optimal(solver, loss, positive, monkeypatch):
     monkeypatch.setattr(screening, "MIN_ENTRIES", 0)
     monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
     X, y = make_data(loss, p=40)
     factors = np.append(0, np.linspace(0.5, 2, 39))
     data = awkward_options(loss, len(y)) | {"positive": positive}
     options = {"strengths": 50, "eps": 0.1, "l1_ratio": 0.9, "penalty_factor": factors, "n_jobs": 4}
+    options["solver"] = solver
     path = fastlr.path(X, y, loss, **options, **data)
     assert path.converged
     for k in (3, 20, 49):
@@ -81,7 +83,7 @@ def test_screening_admits_a_column_that_the_strong_rule_misses(monkeypatch):
     signal, noise, *others = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 8)))[0].T
     # The second column is orthogonal to y, and matters only once the first is in use.
     X = np.column_stack([signal + noise, 50 * noise, *others])
-    path = fastlr.path(X, signal, "squared", strengths=[1, 0.9], intercept=False)
+    path = fastlr.path(X, signal, "squared", strengths=[1, 0.9], intercept=False, solver="cd")
     assert path[1].coef[1] < 0
     reference = Reference(X, signal, "squared", l1=0.9, l2=0, intercept=False)
     assert reference.error(path[1].coef, 0) <= 1e-6

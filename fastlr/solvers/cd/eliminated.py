@@ -23,10 +23,8 @@ class EliminatedModel(ColumnModel):
         factor = None
         if len(features) and not self.failed:
             X, [curvatures] = self._chosen.take(features).by_rows(), self._rows.curvatures
-            budget, intercept = self._budget * self._chosen.cost, len(features) < len(face)
-            factor = Elimination.within(
-                budget, X, curvatures, np.append(ridge[features], 0), intercept
-            )
+            intercept = len(features) < len(face)
+            factor = Elimination.attempt(X, curvatures, np.append(ridge[features], 0), intercept)
         if factor is None:
             self.failed = True
             return super().descend_on_support(gradient, accuracy)

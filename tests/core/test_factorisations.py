@@ -1,0 +1,117 @@
+"""The linear algebra inside the Newton models, against dense solves and through whole fits."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+import fastlr
+from fastlr.matrix.chosen import Chosen, exact_columns
+from fastlr.matrix.columns import ByColumns
+from fastlr.model.penalty import Penalty
+from fastlr.solvers import elimination
+from fastlr.solvers.cd import face, hessians
+from fastlr.solvers.cd.sketch import MOST_PEAK, Sketch
+from fastlr.solvers.elimination import Elimination
+from fastlr.threads import Pool
+from tests.reference import Reference, draw_targets
+
+
+def one_hot(seed, n=300, sizes=(120, 50, 6), valued=False):
+    rng = np.random.default_rng(seed)
+    X = np.hstack([np.eye(size)[rng.zipf(1.2, n) % size] for size in sizes])
+    return sp.csr_array(X * rng.normal(size=X.shape) if valued else X), rng
+
+
+def spy(monkeypatch, owner, name):
+    results, function = [], getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *args: results.append(function(*args)) or results[-1])
+    return results
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("valued", [False, True])
+def test_elimination_solves_the_system(valued, intercept):
+    X, rng = one_hot(0, valued=valued)
+    curvatures = rng.random(X.shape[0]) * (rng.random(X.shape[0]) < 0.9)
+    ridge = np.append(rng.random(X.shape[1]) + 0.01, 0)
+    factor = Elimination.attempt(fastlr.prepare(X).layout, curvatures, ridge, intercept)
+    assert 1 < len(factor.core) < X.shape[1] / 2
+    A = np.column_stack([X.toarray(), np.ones(X.shape[0])])[:, : X.shape[1] + intercept]
+    right = np.append(rng.normal(size=X.shape[1]), intercept)
+    matrix = A.T @ (curvatures[:, None] * A) + np.diag(ridge[: A.shape[1]])
+    expected = np.linalg.solve(matrix, right[: A.shape[1]])
+    assert_allclose(factor.solve(right), np.append(expected, [] if intercept else 0), atol=1e-5)
+
+
+def test_elimination_gives_up_on_rare_columns_that_all_meet():
+    columns = np.random.default_rng(0).integers([0, 1500], [1500, 3000], size=(15_000, 2))
+    X = sp.csr_array((np.ones(columns.size), columns.ravel(), 2 * np.arange(15_001)))
+    assert Elimination.attempt(fastlr.prepare(X).layout, X.data[::2], X.data[:3001], True) is None
+
+
+@pytest.mark.parametrize("stint", [1, face.STINT_ENTRIES])
+@pytest.mark.parametrize("seed", range(8))
+def test_face_meets_the_optimality_conditions(seed, stint, monkeypatch):
+    monkeypatch.setattr(face, "STINT_ENTRIES", stint)
+    rng = np.random.default_rng(seed)
+    A = rng.normal(size=(15, 20))
+    A = np.hstack([A, A[:, :5]])  # more columns than rows, and twins
+    hessian, pull = A.T @ A, A.T @ rng.normal(size=15)
+    l1, l2 = np.append(0, np.ones(24)), np.full(25, seed % 2 / 10)
+    penalty = Penalty(l1, np.where(np.arange(25) % 7 == 3, np.inf, l1), l2)
+    x = rng.random(25) * (rng.random(25) < 0.3)
+    gradient, kept = hessian @ x - pull, face.Face(hessian, penalty, x)
+    for strength in (2.0, 0.3, 1.0):
+        scaled = Penalty(strength * penalty.l1, strength * penalty.l1_negative, l2)
+        kept.descend(hessian, scaled, x, gradient)
+        assert_allclose(gradient, hessian @ x - pull, atol=1e-8)
+        column = x[:, None]
+        assert_allclose(scaled.proximal(column - gradient[:, None], 1.0), column, atol=1e-8)
+
+
+def test_sketch_inverts_the_matrix_that_it_stands_for():
+    X, rng = one_hot(1, n=60, sizes=(30, 10), valued=True)
+    X = X[:, np.flatnonzero(abs(X).sum(axis=0))]
+    curvatures, means = rng.random((1, 60)), rng.random(X.shape[1])
+    A = X.toarray() * np.sqrt(curvatures.T)
+    spreads = np.square(A).sum(axis=0) / MOST_PEAK + 0.1
+    peaks = np.where(np.abs(A) == np.abs(A).max(axis=0), A, 0)
+    matrix = peaks.T @ peaks
+    np.fill_diagonal(matrix, spreads)
+    chosen = exact_columns(ByColumns(fastlr.prepare(X).layout), Pool()).take(np.arange(len(means)))
+    right = rng.normal(size=len(means))
+    solution = Sketch(chosen.columns, curvatures, spreads, means).solve(right)
+    assert_allclose((matrix + np.outer(means, means)) @ solution, right)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_weak_l2_on_one_hot_data_is_factored_and_optimal(loss, intercept, monkeypatch):
+    factors = spy(monkeypatch, Elimination, "attempt")
+    X, rng = one_hot(2)
+    y, options = draw_targets(X, loss, rng), {"l2": 1e-4, "intercept": intercept}
+    options["sample_weight"] = rng.lognormal(sigma=3, size=len(y))
+    fit = fastlr.solve(X, y, loss, solver="newton-cg", **options)
+    assert any(factors)
+    assert fit.converged
+    assert Reference(X, y, loss, **options).error(fit.coef, fit.intercept) <= 1e-6
+
+
+@pytest.mark.parametrize("route", ["columns", "elimination", "failed elimination"])
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"l2": 1e-5}, {"positive": True}])
+def test_weak_l1_on_pruned_columns_is_optimal(options, route, monkeypatch):
+    monkeypatch.setattr(hessians, "_gram_cost", lambda *_: np.inf)
+    monkeypatch.setattr(
+        hessians, "elimination_cost", lambda *_: np.inf if route == "columns" else 3e5
+    )
+    monkeypatch.setattr(elimination, "SURPRISE", np.inf if route == "elimination" else 0)
+    factors, copies = spy(monkeypatch, Elimination, "attempt"), spy(monkeypatch, Chosen, "pruned")
+    X, rng = one_hot(3, n=150, sizes=(50, 20, 4))
+    y = draw_targets(X, "logistic", rng)
+    options = {"l1": 1e-2, "l2": 0.0, "sample_weight": rng.random(150) < 0.6} | options
+    fit = fastlr.solve(X, y, solver="cd", **options)
+    assert copies
+    assert any(factors) == (route == "elimination")
+    assert fit.converged
+    assert Reference(X, y, **options).error(fit.coef, fit.intercept) <= 1e-6

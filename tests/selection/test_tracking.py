@@ -1,0 +1,92 @@
+"""Fine paths, on which one Hessian serves many points and proves them too."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import fastlr
+from fastlr.selection import continuation, tracking
+from tests.core.problems import KINDS, draw_problem
+from tests.reference import Reference, make_data
+
+
+@pytest.fixture
+def solved(monkeypatch):
+    """Lists the points that were left to a solver."""
+    starts, run = [], continuation.Recipe.run
+    monkeypatch.setattr(continuation.Recipe, "run", lambda *args: starts.append(1) or run(*args))
+    return starts
+
+
+def draw_path(kind, seed):
+    X, y, arguments = draw_problem(kind, seed)
+    if arguments["loss"] == "softmax":
+        y, arguments["loss"] = y == 0, "logistic"
+    l1, l2 = (np.broadcast_to(arguments.pop(name), X.shape[1]) for name in ("l1", "l2"))
+    factors = (l1 + l2) / (l1 + l2).max()
+    if seed % 3 == 0 and len(y) > X.shape[1] and kind != "one_hot":  # those would separate
+        factors[0] = 0
+    return X, y, arguments, factors, 0.7 if l1.any() and l2.any() else 1.0
+
+
+def check_path(kind, seed, tol, places):
+    X, y, arguments, factors, ratio = draw_path(kind, seed)
+    options = {"strengths": 60, "l1_ratio": ratio, "penalty_factor": factors, "tol": tol}
+    path = fastlr.path(X, y, **arguments, **options)
+    assert path.converged
+    for k in places:
+        l1, l2 = np.multiply.outer([ratio, 1 - ratio], path.strengths[k] * factors)
+        reference, fit = Reference(X, y, l1=l1, l2=l2, **arguments), path[k]
+        assert reference.error(fit.coef, fit.intercept) <= fit.error + 1e-9
+        assert fit.objective == pytest.approx(reference.objective(fit.coef, fit.intercept), 1e-8)
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("kind", KINDS)
+def test_reported_error_bounds_the_true_one(kind, seed, tol, solved):
+    check_path(kind, seed, tol, places=(7, 31, 59))
+    assert len(solved) < 30 or kind in {"outliers", "badly_scaled"}
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, np.asarray, np.float32, lambda X: X != 0])
+@pytest.mark.parametrize("loss", ["logistic", "squared"])
+def test_solver_is_needed_only_at_the_first_point(loss, form, solved):
+    X, y = make_data(loss, p=40)
+    X = form(X.toarray())
+    X = sp.csr_array(X) if X.dtype == bool else X
+    path = fastlr.path(X, y, loss, strengths=50, eps=0.02)
+    assert len(solved) == 1
+    reference = Reference(X, y, loss, l1=path.strengths[-1], l2=0)
+    assert reference.error(path[-1].coef, path[-1].intercept) <= 1e-6
+
+
+def test_admits_a_column_that_gave_no_warning(solved):
+    signal, noise, *others = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 8)))[0].T
+    # The second column is orthogonal to y, and matters only once the first is in use.
+    X = np.column_stack([signal + noise, 50 * noise, *others])
+    path = fastlr.path(X, signal, "squared", strengths=[1, 0.9], intercept=False)
+    assert len(solved) == 1
+    assert path[1].coef[1] < 0
+    reference = Reference(X, signal, "squared", l1=0.9, l2=0, intercept=False)
+    assert reference.error(path[1].coef, 0) <= 1e-6
+
+
+def test_a_wrong_hessian_cannot_pass_the_proof(monkeypatch):
+    extend = tracking.FrozenHessian.extend
+
+    def spoil(self, features):
+        extend(self, features)
+        np.fill_diagonal(self.matrix, self.matrix.diagonal() * 1.5)
+
+    monkeypatch.setattr(tracking.FrozenHessian, "extend", spoil)
+    check_path("normal", 1, 1e-6, places=range(1, 60, 4))
+
+
+def test_solver_takes_over_when_the_support_grows(monkeypatch, solved):
+    monkeypatch.setattr(tracking, "MAX_COLUMNS", 12)
+    X, y = make_data(p=40)
+    path = fastlr.path(X, y, strengths=30, eps=0.05)
+    assert 1 < len(solved) < 29
+    for strength, fit in zip(path.strengths, path, strict=True):
+        assert Reference(X, y, l1=strength, l2=0).error(fit.coef, fit.intercept) <= 1e-6
