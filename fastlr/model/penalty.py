@@ -26,6 +26,13 @@ class Penalty(NamedTuple):
         """Return the slope and the curvature along `direction`, just `ahead` or just behind."""
         return _along(self.l1, self.l2, table, direction, 1.0 if ahead else -1.0)
 
+    def room(self, table: Array, direction: Array) -> float:
+        """Return how far along `direction` the coefficients that must not be negative stay so."""
+        bounded = np.isinf(self.l1_negative)
+        table, direction = table[bounded], direction[bounded]
+        lengths = -table[direction < 0] / direction[direction < 0]
+        return (1 - 1e-12) * float(lengths.min(initial=np.inf))
+
     def free(self) -> Array:
         """Return which rows of the table have no penalty; the intercept's is one of them."""
         return self.l1 + self.l2 == 0

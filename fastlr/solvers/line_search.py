@@ -19,7 +19,8 @@ def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
     # Far from the optimum the logistic loss flattens out, and Newton's steps fall short.
     # Going further spoils the zeros of an L1 step, so there it takes a larger surplus.
     if gain > (1.1 if origin.problem.smooth else 1.2) * decrease + noise:
-        return _search(line, 1.0, point, longest=3.0)
+        longest = min(origin.problem.penalty.room(origin.table, line.direction), 3.0)
+        return _search(line, 1.0, point, longest) if longest > 1 else (1.0, point)
     return 1.0, point
 
 

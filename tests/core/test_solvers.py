@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import fastlr
 from fastlr.solvers.registry import METHODS
+from tests.core.problems import draw_problem
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "softmax", "squared"]
@@ -156,3 +157,13 @@ def test_empty_columns_change_nothing():
     fit = fastlr.solve(wide, y)
     np.testing.assert_array_equal(np.flatnonzero(fit.coef), columns)
     np.testing.assert_allclose(fit.coef[columns], fastlr.solve(X, y).coef, atol=1e-9)
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("near_duplicates", 15), ("badly_scaled", 391)])
+def test_a_lengthened_step_keeps_coefficients_positive(kind, seed):
+    X, y, arguments = draw_problem(kind, seed)
+    lows = []
+    fit = fastlr.solve(X, y, **arguments, callback=lambda seen: lows.append(seen.coef.min()))
+    assert min(lows) == 0
+    assert fit.converged
+    assert Reference(X, y, **arguments).error(fit.coef, fit.intercept) <= 1e-6

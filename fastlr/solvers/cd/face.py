@@ -16,7 +16,7 @@ from fastlr.model.penalty import Penalty
 # Shares of the diagonal to add, until rounding no longer spoils the factorisation. A singular
 # support then gives a long step, which ends at a zero.
 DAMPINGS = 2e-16, 1e-14, 1e-11  # for each coordinate
-LEAST_PIVOT = 1e-11  # of a newcomer, as a share of its diagonal
+LEAST_PIVOT = 1e-14  # of a newcomer, as a share of its diagonal
 MAX_SOLVES = 5  # for each coordinate; only rounding makes the method go in circles
 SLACK = 1 + 1e-10  # so that rounding does not let in the twin of a member
 
@@ -110,7 +110,8 @@ def _join(at: _Members, size: int, k: int, row: Array, diagonal: float) -> None:
     for m in range(size):
         upper[m, size] = column[m]
     pivot = diagonal - _dot(column, column, 0, size)
-    upper[size, size] = math.sqrt(max(pivot, LEAST_PIVOT * diagonal))
+    # A negative pivot is rounding noise, which a smaller one would magnify in later columns.
+    upper[size, size] = math.sqrt(abs(pivot) + LEAST_PIVOT * diagonal)
     at.coordinates[size] = k
 
 
