@@ -11,7 +11,7 @@ from scipy.special import expit
 
 import fastlr
 from fastlr.solvers import auto
-from fastlr.solvers.cd import outer
+from fastlr.solvers.cd import hessians
 from fastlr.solvers.registry import METHODS
 from tests.reference import Reference, make_data
 
@@ -92,7 +92,7 @@ def route(request, monkeypatch):
     if request.param != "tiny":
         monkeypatch.setattr(auto, "small", lambda *_: iter(()))
     if request.param == "wide":
-        for module in auto, outer:
+        for module in auto, hessians:
             monkeypatch.setattr(module, "memory", SimpleNamespace(fits=lambda _: False))
 
 
