@@ -171,11 +171,33 @@ def summary(loss, library, X, y):
 
 
 def descending(name, target, **options):
-    """Five epochs of an SGD estimator."""
-    options |= {"max_iter": 5, "tol": None, "random_state": 0}
-    return calling(
-        lambda library, X, y: partial(getattr(library, name)(**options).fit, X, y), target
-    )
+    """Five epochs of scikit-learn's SGD, against as many of fastlr's as it takes to match them."""
+    options |= {"tol": None, "random_state": 0}
+
+    def door(trial):
+        X, y = trial.source.load(target)
+        theirs = partial(getattr(linear_model, name)(**options, max_iter=5).fit, trial.form(X), y)
+        peer = trial.call_peer(theirs)
+        for n_epochs in 1, 2, 3, 4, 5, 10, 20, 50:
+            ours = partial(
+                getattr(fastlr, name)(**options, max_iter=n_epochs).fit, trial.form(X), y
+            )
+            if sgd_objective(ours(), X, y) <= sgd_objective(peer.result, X, y):
+                return cost(ours), peer
+        raise AssertionError("fastlr did not reach scikit-learn's objective")
+
+    return door
+
+
+def sgd_objective(model, X, y):
+    """Return the mean loss plus the L2 penalty, summed over the classes."""
+    scores = X @ np.atleast_2d(model.coef_).T + model.intercept_
+    if model.loss == "squared_error":
+        losses = (scores[:, 0] - y) ** 2 / 2
+    else:
+        margins = scores * np.where(y[:, None] == model.classes_[-scores.shape[1] :], 1, -1)
+        losses = np.maximum(1 - margins, 0) if model.loss == "hinge" else np.logaddexp(0, -margins)
+    return losses.sum() / len(y) + model.alpha / 2 * np.square(model.coef_).sum()
 
 
 def partial_fit(library, X, y, rows):

@@ -28,6 +28,7 @@ _MODEST: dict[tuple[int, int, int], list[Any]] = {
     (40, 4000, 5): [_WEAK_LASSO],  # mostly empty columns
 }
 _SPARSE_ONLY: dict[tuple[int, int, int], list[Any]] = {
+    (3000, 4500, 3): [{"solver": "newton-cg", "l2": 1e-5}, {"l1": 1e-3, "l2": 0.0}],  # elimination
     (2**16 + 1, 3000, 4): [_WEAK_LASSO, _BY_COLUMNS],  # a transpose with wider indices
     (4200, 270_000, 64): [{"solver": "dual-cd", "l2": 1e3, "max_iter": 2}],  # a float32 table
 }
@@ -80,8 +81,8 @@ def precompile(
             A, y = prepare(X), np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
             for options in fits:
                 solve(A, y, loss, n_jobs=1, **options)
+            path(A, y, loss, strengths=3, eps=0.9, n_jobs=1)
             if shape in _MODEST:
-                path(A, y, loss, strengths=4, eps=0.5, n_jobs=1)
                 _fit_and_predict(X, y, loss, sgd)
     return marker.parent
 

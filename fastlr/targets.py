@@ -38,17 +38,17 @@ from fastlr.model.objective import Point
 from fastlr.model.problem import EXACT_FIT, Problem
 from fastlr.multiclass import solve_columns
 from fastlr.results import Fit
+from fastlr.solvers import covariance
 from fastlr.solvers.driver import Outcome, Status, StopTest
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.linear import Factor
 from fastlr.solvers.newton_cholesky import factor_hessian
-from fastlr.solvers.stopping import EPSILON, error_above, floor_from_model
+from fastlr.solvers.stopping import error_above, floor_from_model
 from fastlr.threads import open_pool, thread_count
 
 PASSES_ALONE = 50  # about how many passes over X a target takes without a factorisation
 BATCH_ENTRIES = 2**22  # residuals held at once
 MAX_STEPS = 5
-POLISHED = 1e-10  # an error at which the coefficients, too, have most of their digits
 MAX_SPREAD = 1e3  # of the columns' sizes; a rotation costs the smallest this factor in accuracy
 
 
@@ -57,16 +57,16 @@ def solve_targets(
 ) -> list[Fit]:
     """Fit the squared loss to each column of Y, with that column's entry of `l1` and `l2`."""
     count = Y.shape[1]
-    alike = count > 1 and not l1.any() and (l2 == l2[0]).all()
-    if alike and options["solver"] == "auto" and _can_rotate(A, l2[0], options):
+    alike = count > 1 and (l1 == l1[0]).all() and (l2 == l2[0]).all()
+    if alike and not l1[0] and options["solver"] == "auto" and _can_rotate(A, l2[0], options):
         return _solve_rotated(A, Y, l1, l2, offset, **options)
     # Wide data without a penalty has a large null space, which is slow to find in a factor.
     determined = l2[0] > 0 or A.layout.n_columns <= A.shape[0]
-    if alike and determined and _pays_to_factor(A, count, **options):
+    if alike and (l1[0] or determined) and _pays_to_factor(A, count, **options):
         check_finite(Y, "y")
         targets = Y if offset is None else Y - read_offset(offset, *Y.shape)
-        fits = _solve_together(A, targets, l2[0], **options)
-        if all(fit.converged for fit in fits):
+        fits = _solve_together(A, targets, l1[0], l2[0], **options)
+        if fits and all(fit.converged for fit in fits):
             return fits
 
     def task(k: int) -> dict[str, Any]:
@@ -113,17 +113,20 @@ def _pays_to_factor(
     )
 
 
-def _solve_together(A: Prepared, Y: Array, l2: float, **options: Any) -> list[Fit]:
+def _solve_together(A: Prepared, Y: Array, l1: float, l2: float, **options: Any) -> list[Fit]:
     settings = Settings(read_number(options["tol"], "tol"), read_seed(options["random_state"]))
     names = "intercept", "sample_weight", "offset", "penalty_factor", "standardize", "positive"
     shared: dict[str, Any] = {name: options.get(name) for name in names}
     with open_pool(thread_count(read_n_jobs(options["n_jobs"]), n_entries(A.layout))) as pool:
         # The problem of a target of zeros has all that the targets share.
         zeros = np.zeros(len(Y))
-        problem, units = build_problem(A, zeros, pool, loss="squared", l1=0, l2=l2, **shared)
+        problem, units = build_problem(A, zeros, pool, loss="squared", l1=l1, l2=l2, **shared)
+        test = StopTest(settings, None)
+        if l1:
+            pays = options["solver"] == "auto" and covariance.pays(problem, Y.shape[1])
+            return _solve_lassos(problem, units, Y, test) if pays else []
         factor = factor_hessian(Point(problem, np.zeros(problem.shape)))
         batches = np.array_split(Y, min(-(-Y.size // BATCH_ENTRIES), Y.shape[1]), axis=1)
-        test = StopTest(settings, None)
         return [fit for Y in batches for fit in _solve_batch(problem, units, factor, Y, test)]
 
 
@@ -131,9 +134,7 @@ def _solve_batch(
     problem: Problem, units: Units, factor: Factor, Y: Array, test: StopTest
 ) -> list[Fit]:
     """Take Newton steps: the first solves, and the others refine and measure what was left."""
-    # One of a target's own values, so that a constant target becomes exactly zero.
-    shifts = Y[problem.samples.weights.argmax()] * problem.intercept
-    table = np.zeros((problem.shape[0], Y.shape[1]))
+    shifts, table = _shifts(problem, Y), np.zeros((problem.shape[0], Y.shape[1]))
     history = []
     for n_steps in range(1, MAX_STEPS + 1):
         values, gradient = _evaluate(problem, Y, shifts, table)
@@ -151,25 +152,45 @@ def _solve_batch(
             floor = floor_from_model(Point(problem, table, value=value), gain, gain, reach=0.0)
             errors.append(error_above(value, floor, noise))
         history.append(errors)
-        if test.passes(worst := np.max(errors)) and worst <= POLISHED:
+        if test.passes(worst := np.max(errors)) and worst <= covariance.POLISHED:
             break
     if factor.null_space.size:  # of equally good solutions, the one of least norm
         table -= factor.null_space @ np.linalg.lstsq(factor.null_space[:-1], table[:-1])[0]
 
-    fits = []
-    for k, trace in enumerate(np.transpose(history).tolist()):
-        point = Point(problem, table[:, k : k + 1], value=values[k])
-        status: Status = "converged" if test.passes(trace[-1]) else "stalled"
-        outcome = Outcome(point, status, trace[-1], trace, "newton-cholesky")
-        fits.append(Fit.from_outcome(outcome, units._replace(target_shift=shifts[k])))
+    points = [Point(problem, table[:, k : k + 1], value=value) for k, value in enumerate(values)]
+    traces = np.transpose(history).tolist()
+    return [
+        _fit(*each, units, test, "newton-cholesky")
+        for each in zip(points, traces, shifts, strict=True)
+    ]
+
+
+def _solve_lassos(problem: Problem, units: Units, Y: Array, test: StopTest) -> list[Fit]:
+    shifts, fits = _shifts(problem, Y), []
+    sums = covariance.Covariances(problem, Y - shifts)
+    for k, shift in enumerate(shifts):
+        table, value, error = sums.solve(problem.penalty, k)
+        fits.append(_fit(Point(problem, table, value=value), [error], shift, units, test, "cd"))
     return fits
+
+
+def _shifts(problem: Problem, Y: Array) -> Array:
+    """Return one of each target's own values, so that a constant target becomes exactly zero."""
+    return np.asarray(Y[problem.samples.weights.argmax()] * problem.intercept)
+
+
+def _fit(
+    point: Point, errors: list[float], shift: float, units: Units, test: StopTest, solver: str
+) -> Fit:
+    status: Status = "converged" if test.passes(errors[-1]) else "stalled"
+    outcome = Outcome(point, status, errors[-1], errors, solver)
+    return Fit.from_outcome(outcome, units._replace(target_shift=shift))
 
 
 def _doubts(problem: Problem, table: Array, null_values: Array) -> Array:
     """Return the most that rounding in the Gram matrix can have left to gain after a full step."""
     squares = problem.shards.sum(lambda rows: column_moments(rows.X, rows.weights))[:, 1]
-    sizes = np.sqrt(squares) @ np.abs(table) + np.sqrt(2 * null_values)
-    return len(table) * EPSILON * sizes**2
+    return np.asarray(covariance.rounding_doubt(np.sqrt(squares), table, 2 * null_values))
 
 
 def _evaluate(problem: Problem, Y: Array, shifts: Array, table: Array) -> tuple[Array, Array]:

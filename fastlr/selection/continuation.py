@@ -15,10 +15,10 @@ from fastlr.jit import Array
 from fastlr.model.objective import Point
 from fastlr.model.penalty import Penalty
 from fastlr.model.problem import Problem
-from fastlr.selection import compression
 from fastlr.selection.screening import Screen
 from fastlr.selection.solution import Solution, Visit
 from fastlr.selection.tracking import Tracker
+from fastlr.solvers import covariance
 from fastlr.solvers.driver import Outcome
 from fastlr.solvers.iterate import Settings
 from fastlr.solvers.registry import run
@@ -36,6 +36,9 @@ class Recipe(NamedTuple):
 
     def run(self, start: Point) -> Outcome:
         return run(self.solver, start, self.settings, self.max_iter, None)
+
+    def uses_covariances(self, problem: Problem, n_fits: int) -> bool:
+        return self.solver == "auto" and self.max_iter != 0 and covariance.pays(problem, n_fits)
 
 
 def default_grid(problem: Problem, count: int, eps: float) -> Array:
@@ -73,17 +76,25 @@ def follow(
     """
     places = np.argsort(-strengths, kind="stable").tolist()
     falling = strengths[places].tolist()
-    if trail or not compression.pays(problem, len(strengths)):
-        yield from zip(places, _walk(problem, falling, recipe, list(trail)), strict=True)
-        return
-    compressed = compression.Compressed(problem)
-    for k, solution in zip(places, _walk(compressed.problem, falling, recipe, []), strict=True):
-        error = solution.error + compressed.doubt(solution)
-        if strengths[k] and error <= recipe.settings.tol:
-            yield k, solution._replace(error=error)
+    if recipe.uses_covariances(problem, len(strengths)) and not trail:
+        solutions = _from_covariances(problem, falling, recipe)
+    else:
+        solutions = _walk(problem, falling, recipe, list(trail))
+    return zip(places, solutions, strict=True)
+
+
+def _from_covariances(
+    problem: Problem, strengths: list[float], recipe: Recipe
+) -> Iterator[Solution]:
+    sums = covariance.Covariances(problem)
+    for strength in strengths:
+        table, value, error = sums.solve(problem.penalty.times(strength))
+        if strength and error <= recipe.settings.tol:
+            rows = np.flatnonzero(table)
+            yield Solution(rows, table[rows], value, "converged", error, [error], "cd")
         else:
-            start = solution.point(problem.times(strengths[k]))
-            yield k, Solution.from_outcome(recipe.run(start))
+            start = table if math.isfinite(value) and strength else problem.null_model()
+            yield Solution.from_outcome(recipe.run(Point(problem.times(strength), start)))
 
 
 def _walk(

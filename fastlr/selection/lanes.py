@@ -12,7 +12,7 @@ import numpy as np
 from fastlr.jit import Array
 from fastlr.jobs import side_by_side
 from fastlr.model.problem import Problem
-from fastlr.selection import compression, tracking
+from fastlr.selection import tracking
 from fastlr.selection.continuation import Recipe, follow
 from fastlr.selection.solution import Solution, Visit
 from fastlr.threads import Pool
@@ -27,7 +27,7 @@ def follow_in_lanes(
     """Call `report` with each place in `strengths` and its solution, from any thread."""
     falling = np.argsort(-strengths, kind="stable")
     trail: list[tuple[float, Solution]] = []
-    n_threads = 1 if compression.pays(problem, len(strengths)) else problem.pool.size
+    n_threads = 1 if recipe.uses_covariances(problem, len(strengths)) else problem.pool.size
     for done, (k, solution) in enumerate(follow(problem, strengths, recipe), 1):
         report(k, solution)
         trail = [*trail[-1:], (float(strengths[k]), solution)]

@@ -21,7 +21,7 @@ from fastlr.selection.frozen import FrozenHessian
 from fastlr.selection.solution import Solution, Visit
 from fastlr.selection.watch import Watch
 from fastlr.solvers.cd.face import Face
-from fastlr.solvers.stopping import error_above, gap
+from fastlr.solvers.stopping import LEAST_BALANCED, error_above, gap
 
 CLOSE = 0.6  # the least ratio of one strength to the last
 MAX_COLUMNS = 5000
@@ -30,7 +30,6 @@ MAX_STEPS = 10  # at one strength
 FORESIGHT = 1.5  # how many steps down the path a column is admitted ahead of time
 RIVAL_PASSES = 400  # about what a solver takes to prove a point with thousands of coefficients
 CALL_COST = 100_000  # entries that could be read while Python gets through a step
-LEAST_CURVATURE = 1e-20  # that an unpenalised coefficient may be taken to have, over its diagonal
 
 
 class Tracker:
@@ -177,7 +176,7 @@ class _Model:
         self._newcomers, pulls = self._watch.above(self._strength * ratio**FORESIGHT, self._duals)
         if pulls.max(initial=0.0) > self._strength:
             return math.inf
-        least = LEAST_CURVATURE * self._hessian.matrix.diagonal()[: len(self._x)]
+        least = LEAST_BALANCED * self._hessian.matrix.diagonal()[: len(self._x)]
         return gap(penalty, self._x[:, None], self._gradient[:, None], value, least)
 
     def _correct(self, penalty: Penalty, ratio: float, n_steps: int) -> None:

@@ -15,6 +15,7 @@ from fastlr.matrix.layouts import slice_rows
 from fastlr.matrix.products import BLAS_ADVANTAGE, row_norms
 from fastlr.model.objective import FEW_COLUMNS, Point
 from fastlr.model.problem import Problem
+from fastlr.solvers import covariance
 from fastlr.solvers.cd.outer import cd
 from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.gd import gd
@@ -47,12 +48,19 @@ def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
     return _relay(_plan(start, first_order=False, frugal=settings.frugal), start, settings)
 
 
+def cd_at_any_size(start: Point, settings: Settings) -> Iterator[Iterate]:
+    solvers: list[Solver] = [small, cd] if suits_small(start.problem) else [cd]
+    return _relay((("cd", solver) for solver in solvers), start, settings)
+
+
 def _plan(start: Point, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:
     """Yield the methods to try in turn, each taking over where the last one gave up."""
     problem = start.problem
     (size, width), n_rows = problem.shape, problem.n_rows
     dense = problem.n_entries > n_rows * size / 2
-    if suits_small(problem):
+    if first_order and covariance.pays(problem, 1):
+        yield "newton-cholesky" if problem.smooth else "cd", covariance.from_covariances
+    elif suits_small(problem):
         yield "cd", small
     if not problem.smooth:
         lasso = first_order and dense and problem.quadratic and FEW_COLUMNS < size < n_rows

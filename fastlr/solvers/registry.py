@@ -8,8 +8,7 @@ from fastlr import memory
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.admm import admm
-from fastlr.solvers.auto import auto, second_order
-from fastlr.solvers.cd.outer import cd
+from fastlr.solvers.auto import auto, cd_at_any_size, second_order
 from fastlr.solvers.driver import Observer, Outcome, StopTest, drive
 from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.gd import gd
@@ -46,7 +45,7 @@ class Method(NamedTuple):
 
 METHODS = {
     "auto": Method(auto, 2000, certifies=True),
-    "cd": Method(cd, 500, certifies=True),
+    "cd": Method(cd_at_any_size, 500, certifies=True),
     "saga": Method(saga, 2000, walks_rows=True),
     "sag": Method(sag, 2000, takes_l1=False, walks_rows=True),
     "dual-cd": Method(dual_cd, 2000, takes_l1=False, needs_l2=True, walks_rows=True),

@@ -12,6 +12,9 @@ from fastlr.model.objective import Point
 from fastlr.model.penalty import Penalty
 
 EPSILON = float(np.finfo(np.float64).eps)
+# The curvature, over its diagonal, that an unpenalised coefficient may be taken to have after an
+# exact solve. It is far below EPSILON, since that diagonal is not about the column's mean.
+LEAST_BALANCED = 1e-20
 # A Newton step gives a feasible dual point if it moves no row's log-odds by 1 or more.
 MAX_REACH = 0.5
 

@@ -91,6 +91,7 @@ def route(request, monkeypatch):
     """Send small data the way that larger data goes. Wide data has no room for a Gram matrix."""
     if request.param != "tiny":
         monkeypatch.setattr(auto, "small", lambda *_: iter(()))
+        monkeypatch.setattr(auto.covariance, "pays", lambda *_: False)
     if request.param == "wide":
         for module in auto, hessians:
             monkeypatch.setattr(module, "memory", SimpleNamespace(fits=lambda _: False))

@@ -255,7 +255,7 @@ def test_threads_change_no_bit(monkeypatch, capsys):
 
 def test_interrupt_stops_every_fold_within_a_pass_and_leaves_the_model(monkeypatch):
     monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
-    model = LassoCV(alphas=2, n_jobs=2).fit(*make_data())
+    model = LassoCV(solver="cd", alphas=2, n_jobs=2).fit(*make_data())
     before, n_threads = pickle.dumps(model), threading.active_count()
     both_running, pause, finished = threading.Barrier(2), threading.Event(), []
 

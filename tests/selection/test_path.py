@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
 from fastlr import threads
-from fastlr.selection import compression, screening
+from fastlr.selection import screening
+from fastlr.solvers import covariance
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "softmax", "squared"]
@@ -91,10 +92,10 @@ def test_screening_admits_a_column_that_the_strong_rule_misses(monkeypatch):
 
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("noise", [1, 1e-7])
-def test_tall_least_squares_is_optimal_after_compression(noise, intercept, monkeypatch):
+def test_tall_least_squares_is_optimal_from_its_covariances(noise, intercept, monkeypatch):
     rng, built = np.random.default_rng(0), []
-    build = compression.Compressed
-    monkeypatch.setattr(compression, "Compressed", lambda whole: built.append(1) or build(whole))
+    build = covariance.Covariances
+    monkeypatch.setattr(covariance, "Covariances", lambda *args: built.append(1) or build(*args))
     X = rng.normal(size=(400, 5)) * [1, 1e4, 1e-2, 0, 1] + [300, 0, 0, 0, 0]
     data = awkward_options("squared", 400) | {"intercept": intercept}
     y = X @ [1, 1e-4, 50, 0, 0] + data["offset"] + noise * rng.normal(size=400)

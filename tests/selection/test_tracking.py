@@ -1,5 +1,7 @@
 """Fine paths, on which one Hessian serves many points and proves them too."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -12,7 +14,8 @@ from tests.reference import Reference, make_data
 
 @pytest.fixture
 def solved(monkeypatch):
-    """Lists the points that were left to a solver."""
+    """Lists the points that were left to a solver. Least squares is tracked too, as if wide."""
+    monkeypatch.setattr(continuation.covariance, "pays", lambda *_: False)
     starts, run = [], continuation.Recipe.run
     monkeypatch.setattr(continuation.Recipe, "run", lambda *args: starts.append(1) or run(*args))
     return starts
@@ -49,6 +52,13 @@ def test_reported_error_bounds_the_true_one(kind, seed, tol, solved):
     assert len(solved) < 30 or kind in {"outliers", "badly_scaled"}
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_least_squares_from_covariances_reports_a_bound(kind):
+    seeds = (seed for seed in range(100) if draw_problem(kind, seed)[2]["loss"] == "squared")
+    for seed in islice(seeds, 3):
+        check_path(kind, seed, 1e-6, places=(7, 31, 59))
+
+
 @pytest.mark.parametrize("form", [sp.csr_array, np.asarray, np.float32, lambda X: X != 0])
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
 def test_solver_is_needed_only_at_the_first_point(loss, form, solved):
@@ -72,7 +82,7 @@ def test_admits_a_column_that_gave_no_warning(solved):
     assert reference.error(path[1].coef, 0) <= 1e-6
 
 
-def test_a_wrong_hessian_cannot_pass_the_proof(monkeypatch):
+def test_a_wrong_hessian_cannot_pass_the_proof(monkeypatch, solved):
     extend = tracking.FrozenHessian.extend
 
     def spoil(self, features):

@@ -1,0 +1,93 @@
+"""Penalised least squares from sums of products alone.
+
+They cost one Gram matrix, and no further pass over X for any number of penalties or targets.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastlr import memory
+from fastlr.jit import Array
+from fastlr.matrix.products import gram, multiply_transposed
+from fastlr.model.objective import FEW_COLUMNS, Point
+from fastlr.model.penalty import Penalty
+from fastlr.model.problem import EXACT_FIT, Problem
+from fastlr.solvers.cd.face import Face
+from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.solvers.stopping import EPSILON, LEAST_BALANCED, error_above, gap
+
+ENTRIES_PER_CELL = 8  # the least for a large Gram matrix to be small beside X
+PASSES_SAVED = 5  # in each fit
+POLISHED = 1e-10  # an error at which the coefficients, too, have most of their digits
+CALL_COST = 100_000  # entries that could be read while Python gets through a pass
+
+
+def pays(problem: Problem, n_fits: int) -> bool:
+    size = problem.shape[0]
+    return (
+        problem.quadratic
+        and not problem.on_cluster
+        and not problem.has_free_features  # their size, and so the rounding, has no bound
+        and (size <= FEW_COLUMNS or problem.n_entries >= ENTRIES_PER_CELL * size**2)
+        and problem.gram_cost + size**3 <= PASSES_SAVED * n_fits * (problem.n_entries + CALL_COST)
+        and memory.fits((3 + problem.pool.size) * size**2)
+    )
+
+
+def from_covariances(start: Point, settings: Settings) -> Iterator[Iterate]:
+    """One exact step. Where rounding leaves any doubt, it is for another solver to finish."""
+    problem = start.problem
+    table, value, error = Covariances(problem).solve(problem.penalty)
+    if error <= POLISHED:
+        yield Iterate(Point(problem, table, value=value), floor=value / (1 + error))
+    elif error < 1:
+        yield Iterate(Point(problem, table), error, can_polish=True)
+
+
+class Covariances:
+    """The sums for the rows of `problem`, and for its own target or each column of `targets`."""
+
+    def __init__(self, problem: Problem, targets: Array | None = None) -> None:
+        X, y, weights, offset = problem.samples
+        if targets is None:
+            targets = y[:, None] - offset if len(offset) else y[:, None]
+        weighted = weights[:, None] * targets
+        products = problem.shards.sum(lambda rows: gram(rows.X, rows.weights[:, None]))
+        self._gram = np.ascontiguousarray(products[:, :, 0])
+        self._cross = np.ascontiguousarray(multiply_transposed(X, weighted).T)
+        self._squares = np.einsum("it,it->t", weighted, targets).tolist()
+        if not problem.intercept:
+            self._gram[-1] = self._gram[:, -1] = self._cross[:, -1] = 0
+        self._norms, self._least = (
+            np.sqrt(self._gram.diagonal()),
+            LEAST_BALANCED * self._gram.diagonal(),
+        )
+        self._target, self._x = 0, np.zeros(len(self._gram))
+        self._face: Face | None = None
+
+    def solve(self, penalty: Penalty, target: int = 0) -> tuple[Array, float, float]:
+        """Return the table, the objective and its error, starting from this target's last."""
+        if target != self._target:
+            self._target, self._x, self._face = target, np.zeros_like(self._x), None
+        x, cross, squares = self._x, self._cross[target], self._squares[target]
+        if self._face is None or penalty.l2.any():
+            self._face = Face(self._gram, penalty, x)
+        self._face.descend(self._gram, penalty, x, self._gram @ x - cross)
+        table, gradient = x[:, None].copy(), self._gram @ x - cross
+        value = float(squares + x @ (gradient - cross)) / 2 + penalty.value(table)
+        doubt = rounding_doubt(self._norms, x, squares)
+        # Under a penalty as small as the gradient's own rounding, the sums prove nothing.
+        noise = np.sqrt(EPSILON * doubt) * self._norms[:-1]
+        gradient[:-1] += np.copysign(noise, gradient[:-1])
+        floor = value - gap(penalty, table, gradient[:, None], value, self._least) - doubt
+        return table, value, error_above(value, floor, EXACT_FIT * squares)
+
+
+def rounding_doubt(norms: Array, table: Array, squares: Any) -> Any:
+    """Return the most that rounding in the sums can change the objective near `table`.
+
+    `norms` are those of the columns, and `squares` the sum of each target's squares.
+    """
+    return len(table) * EPSILON * (norms @ np.abs(table) + np.sqrt(squares)) ** 2
