@@ -28,7 +28,7 @@ _MODEST: dict[tuple[int, int, int], list[Any]] = {
     (40, 4000, 5): [_WEAK_LASSO],  # mostly empty columns
 }
 _SPARSE_ONLY: dict[tuple[int, int, int], list[Any]] = {
-    (3000, 4500, 3): [{"solver": "newton-cg", "l2": 1e-5}, {"l1": 1e-3, "l2": 0.0}],  # elimination
+    (1500, 1600, 4): [{"solver": "newton-cg", "l2": 1e-5}, {"l1": 1e-3, "l2": 0.0}],  # elimination
     (2**16 + 1, 3000, 4): [_WEAK_LASSO, _BY_COLUMNS],  # a transpose with wider indices
     (4200, 270_000, 64): [{"solver": "dual-cd", "l2": 1e3, "max_iter": 2}],  # a float32 table
 }
