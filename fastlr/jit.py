@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Python hears Ctrl-C only between kernels, so a slow pass is cut into stints of this many entries.
 STINT_ENTRIES = 20_000_000
+CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
 
 _OPTIONS = {
     "error_model": "numpy",  # no check for zero, so that division vectorises
@@ -96,6 +97,12 @@ def _compile_add_four(target: Any, at: Any, factor: Any, source: Any, start: Any
             raise IndexError("index is out of bounds")
         _add_four(target, at, factor, source, start)
 
+    def plain(target: Any, at: Any, factor: Any, source: Any, start: Any) -> None:
+        for lane in range(4):
+            target.flat[at + lane] += factor * source.flat[start + lane]
+
+    if not target.layout == source.layout == "C":  # flat positions are then not addresses
+        return plain
     if numba.config.BOUNDSCHECK:  # Numba's own checks do not see raw pointers
         return checked
     return lambda target, at, factor, source, start: _add_four(target, at, factor, source, start)

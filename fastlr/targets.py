@@ -190,7 +190,8 @@ def _fit(
 def _doubts(problem: Problem, table: Array, null_values: Array) -> Array:
     """Return the most that rounding in the Gram matrix can have left to gain after a full step."""
     squares = problem.shards.sum(lambda rows: column_moments(rows.X, rows.weights))[:, 1]
-    return np.asarray(covariance.rounding_doubt(np.sqrt(squares), table, 2 * null_values))
+    _, doubts = covariance.rounding_errors(np.sqrt(squares), problem.n_rows, table, 2 * null_values)
+    return np.asarray(doubts)
 
 
 def _evaluate(problem: Problem, Y: Array, shifts: Array, table: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ from fastlr.gate.prepared import Prepared
 from fastlr.gate.values import read_choice, read_number, read_seed
 from fastlr.jit import Array
 from fastlr.selection.cv import Fold, Scorer, Study, Trial, cross_validate
-from fastlr.selection.paths import read_recipe
+from fastlr.selection.paths import read_procedure
 from fastlr.selection.solution import PackedFit, stack
 
 Split = tuple[Array, Array]  # the rows to train on, and those to hold out
@@ -101,7 +101,7 @@ class CrossValidated(LinearModel):
             make_fold,
             folds.tolist(),
             *grid,
-            read_recipe(*(options[name] for name in names)),
+            read_procedure(*(options[name] for name in names)),
             scorer=scorer,
             keep_coef=is_classifier(self),
             n_jobs=options["n_jobs"],

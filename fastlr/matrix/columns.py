@@ -1,5 +1,6 @@
 """Work on chosen columns of a matrix that is stored by rows."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class ByColumns:
     """
 
     def __init__(self, X: Layout) -> None:
-        self._X = X
+        self._X, self._lock = X, threading.Lock()  # so that folds do not each make a copy
         self._packed: Layout | None = None
         self._exact: Layout | None = None
         self._counts: Array | None = None
@@ -104,21 +105,25 @@ class ByColumns:
             self._counts = np.append(column_counts(self._X), np.uint32(n_rows(self._X)))
         return self._counts
 
+    def __reduce__(self) -> tuple[type, tuple[Layout]]:
+        return ByColumns, (self._X,)
+
     def packed(self, pool: Pool) -> Layout:
-        if self._packed is None:
-            packed = self._transpose(pool, np.float32)
-            if not isinstance(packed, OnesRows) and not _fits_float32(packed.values):
-                del packed
-                packed = self._transpose(pool, np.float64)
-            self._packed = packed
+        with self._lock:
+            if self._packed is None:
+                packed = self._transpose(pool, np.float32)
+                if not isinstance(packed, OnesRows) and not _fits_float32(packed.values):
+                    del packed
+                    packed = self._exact = self._exact or self._transpose(pool, np.float64)
+                self._packed = packed
         return self._packed
 
     def exact(self, pool: Pool) -> Layout:
         """Return a copy that has X's own values, unrounded."""
         if isinstance(self._X, OnesRows) or self._X.values.dtype == np.float32:
             return self.packed(pool)
-        if self._exact is None:
-            self._exact = self._transpose(pool, np.float64)
+        with self._lock:
+            self._exact = self._exact or self._transpose(pool, np.float64)
         return self._exact
 
     def _transpose(self, pool: Pool, dtype: type) -> Layout:
@@ -151,7 +156,7 @@ class ByColumns:
 
 
 def _fits_float32(values: Array) -> bool:
-    return bool(np.isfinite(values.max()) and np.isfinite(values.min()))
+    return bool(np.isfinite(values.max(initial=0)) and np.isfinite(values.min(initial=0)))
 
 
 @kernel

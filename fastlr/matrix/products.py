@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import STINT_ENTRIES, Array, inline, kernel
 from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
@@ -95,7 +95,7 @@ def gram(X: Layout, weights: Array) -> Array:
         return half
     if X.is_dense() and len(weights) and (weights == weights[0]).all():  # no scaled copy is needed
         plain = np.empty((size, size, 1))
-        plain[:-1, :-1, 0] = sum(block.T @ block for _, block in dense_blocks(X))
+        plain[:-1, :-1, 0] = sum(block.T @ block for block in _stints(X))
         plain[-1] = plain[:, -1] = multiply_transposed(X, np.ones((len(weights), 1)))
         return plain * weights[0]
     out = np.zeros((weights.shape[1], size, size))
@@ -142,6 +142,13 @@ def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
     whole = isinstance(X, DenseRows) and X.values.dtype == np.float64
     for rows in [slice(0, n_rows(X))] if whole else _row_blocks(X):
         yield rows, to_dense(slice_rows(X, rows))
+
+
+def _stints(X: Layout) -> Iterator[Array]:
+    """Yield dense blocks as large as they can be, while Ctrl-C is heard between their products."""
+    height = max(100 * STINT_ENTRIES // (X.n_columns + 1) ** 2, 256)
+    for _, block in dense_blocks(X):
+        yield from (block[start : start + height] for start in range(0, len(block), height))
 
 
 def _row_blocks(X: Layout) -> Iterator[slice]:

@@ -33,6 +33,11 @@ class Penalty(NamedTuple):
         lengths = -table[direction < 0] / direction[direction < 0]
         return (1 - 1e-12) * float(lengths.min(initial=np.inf))
 
+    def pulls(self, gradient: Array) -> Array:
+        """Return the multiple of the L1 part that would just hold each coefficient at zero."""
+        l1, l1_negative = self.l1[:, None], self.l1_negative[:, None]
+        return np.where(l1 > 0, np.maximum(-gradient / l1, gradient / l1_negative), np.inf)
+
     def free(self) -> Array:
         """Return which rows of the table have no penalty; the intercept's is one of them."""
         return self.l1 + self.l2 == 0

@@ -27,7 +27,7 @@ MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first stren
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
 
 
-class Recipe(NamedTuple):
+class Procedure(NamedTuple):
     """How each point is solved."""
 
     solver: str
@@ -43,12 +43,10 @@ class Recipe(NamedTuple):
 
 def default_grid(problem: Problem, count: int, eps: float) -> Array:
     """Return falling strengths, from one at which the penalised coefficients barely matter."""
-    l1, l1_negative, l2 = problem.penalty
+    l1, _, l2 = problem.penalty
     base = _unpenalised_fit(problem)
     if l1.any():
-        gradient, kinked = base.loss_gradient[l1 > 0], l1 > 0
-        pulls = np.maximum(-gradient / l1[kinked, None], gradient / l1_negative[kinked, None])
-        first = MARGIN * pulls.max()
+        first = MARGIN * problem.penalty.pulls(base.loss_gradient)[l1 > 0].max()
     else:
         freedom = problem.shape[1] * np.sum(base.moments[1][l2 > 0] / l2[l2 > 0])
         first, eps = freedom / FIRST_FREEDOM, eps**2
@@ -68,7 +66,7 @@ def _unpenalised_fit(problem: Problem) -> Point:
 
 
 def follow(
-    problem: Problem, strengths: Array, recipe: Recipe, trail: Sequence[Visit] = ()
+    problem: Problem, strengths: Array, procedure: Procedure, trail: Sequence[Visit] = ()
 ) -> Iterator[tuple[int, Solution]]:
     """Yield each place in `strengths` with its solution, from the strongest to the weakest.
 
@@ -76,39 +74,40 @@ def follow(
     """
     places = np.argsort(-strengths, kind="stable").tolist()
     falling = strengths[places].tolist()
-    if recipe.uses_covariances(problem, len(strengths)) and not trail:
-        solutions = _from_covariances(problem, falling, recipe)
+    if procedure.uses_covariances(problem, len(strengths)) and not trail:
+        solutions = _from_covariances(problem, falling, procedure)
     else:
-        solutions = _walk(problem, falling, recipe, list(trail))
+        solutions = _walk(problem, falling, procedure, list(trail))
     return zip(places, solutions, strict=True)
 
 
 def _from_covariances(
-    problem: Problem, strengths: list[float], recipe: Recipe
+    problem: Problem, strengths: list[float], procedure: Procedure
 ) -> Iterator[Solution]:
-    sums = covariance.Covariances(problem)
+    sums, name = covariance.Covariances(problem), covariance.method_name(problem)
     for strength in strengths:
-        table, value, error = sums.solve(problem.penalty.times(strength))
-        if strength and error <= recipe.settings.tol:
+        # Through the pool, which is where a fold hears that it should stop.
+        [(table, value, error)] = problem.pool.map(sums.solve, [problem.penalty.times(strength)])
+        if strength and error <= procedure.settings.tol:
             rows = np.flatnonzero(table)
-            yield Solution(rows, table[rows], value, "converged", error, [error], "cd")
+            yield Solution(rows, table[rows], value, "converged", error, [error], name)
         else:
             start = table if math.isfinite(value) and strength else problem.null_model()
-            yield Solution.from_outcome(recipe.run(Point(problem.times(strength), start)))
+            yield Solution.from_outcome(procedure.run(Point(problem.times(strength), start)))
 
 
 def _walk(
-    problem: Problem, strengths: list[float], recipe: Recipe, trail: list[Visit]
+    problem: Problem, strengths: list[float], procedure: Procedure, trail: list[Visit]
 ) -> Iterator[Solution]:
     """Track the optimum wherever that pays, and leave the other points to the solver."""
-    screen = Screen(problem, recipe.settings.tol)
-    tracker = Tracker(problem, recipe.settings.tol, recipe.max_iter)
+    screen = Screen(problem, procedure.settings.tol)
+    tracker = Tracker(problem, procedure.settings.tol, procedure.max_iter)
     for strength in strengths:
         solution = None
-        if trail and recipe.solver == "auto":
+        if trail and procedure.solver == "auto":
             solution = tracker.advance(trail[-1], strength)
         if solution is None:
-            outcome = _solve_at(problem, strength, trail, screen, recipe)
+            outcome = _solve_at(problem, strength, trail, screen, procedure)
             visit = Visit(problem, strength, Solution.from_outcome(outcome), point=outcome.point)
         else:
             visit = Visit(problem, strength, solution)
@@ -118,21 +117,23 @@ def _walk(
 
 
 def _solve_at(
-    problem: Problem, strength: float, trail: list[Visit], screen: Screen, recipe: Recipe
+    problem: Problem, strength: float, trail: list[Visit], screen: Screen, procedure: Procedure
 ) -> Outcome:
     whole = problem.times(strength)
     if not trail:
-        return recipe.run(Point(whole, problem.null_model()))
+        return procedure.run(Point(whole, problem.null_model()))
     last = trail[-1]
     narrow = screen.narrow(last.point, last.strength, strength)
     if narrow is None:
-        return recipe.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
+        return procedure.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
     trend = _trend(trail, strength, narrow.rows)
-    outcome = recipe.run(_start(narrow.problem.times(strength), narrow.cut(last.point), trend))
+    outcome = procedure.run(_start(narrow.problem.times(strength), narrow.cut(last.point), trend))
     point = narrow.widen(outcome.point, whole)
     if outcome.status == "converged" and screen.proves(point, strength, outcome.error):
         return outcome._replace(point=point)
-    return recipe.run(point if outcome.status == "converged" else _start(whole, last.point, None))
+    return procedure.run(
+        point if outcome.status == "converged" else _start(whole, last.point, None)
+    )
 
 
 def _trend(trail: list[Visit], strength: float, rows: Array | slice) -> Array | None:

@@ -16,7 +16,7 @@ from fastlr.matrix.columns import ByColumns, select_rows
 from fastlr.model.losses import evaluate_rows
 from fastlr.model.problem import Problem
 from fastlr.progress import progress_bar
-from fastlr.selection.continuation import Recipe, default_grid, follow
+from fastlr.selection.continuation import Procedure, default_grid, follow
 from fastlr.selection.paths import FLOATS_PER_POINT
 from fastlr.selection.solution import PackedFit, Solution
 from fastlr.threads import Pool, open_pool
@@ -60,7 +60,7 @@ class Study:
             return default_grid(problem, count, eps)
 
     def trials(
-        self, fold: Fold, ratio: float, strengths: Array, recipe: Recipe, pool: Pool
+        self, fold: Fold, ratio: float, strengths: Array, procedure: Procedure, pool: Pool
     ) -> Iterator[tuple[int, PackedFit, float]]:
         """Yield each place in `strengths`, with the fold's fit there and its held-out loss."""
         y, offset, test_weights, seen = self.y, self.offset, fold.test_weights, np.ones(1, bool)
@@ -71,7 +71,7 @@ class Study:
             offset = None if offset is None else offset[:, seen]
         problem, units = self._problem(y, offset, fold.weights, ratio, pool)
         held_out = _HeldOut(problem, fold.test, test_weights)
-        for k, solution in follow(problem, fold.scale * strengths, recipe):
+        for k, solution in follow(problem, fold.scale * strengths, procedure):
             fit = PackedFit.from_solution(solution, problem, units)
             yield k, fit if seen.all() else _with_all_classes(fit, seen), held_out.loss(solution)
 
@@ -111,7 +111,7 @@ def cross_validate(
     folds: list[int],
     ratios: Array,
     strengths: Array,
-    recipe: Recipe,
+    procedure: Procedure,
     *,
     scorer: Scorer | None,
     keep_coef: bool,
@@ -129,7 +129,7 @@ def cross_validate(
         def job(number: int, pool: Pool) -> list[Trial]:
             f, r = divmod(number, len(ratios))
             fold, judge, found = make_fold(folds[f]), scorer and scorer(folds[f]), {}
-            for k, fit, loss in study.trials(fold, ratios[r], strengths[r], recipe, pool):
+            for k, fit, loss in study.trials(fold, ratios[r], strengths[r], procedure, pool):
                 score = judge(r, k, fit) if judge else -loss
                 if not keep_coef:
                     fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))

@@ -13,7 +13,7 @@ from fastlr.jit import Array
 from fastlr.jobs import side_by_side
 from fastlr.model.problem import Problem
 from fastlr.selection import tracking
-from fastlr.selection.continuation import Recipe, follow
+from fastlr.selection.continuation import Procedure, follow
 from fastlr.selection.solution import Solution, Visit
 from fastlr.threads import Pool
 
@@ -22,20 +22,23 @@ MIN_RATIO = 0.7  # of one strength to the last in a lane; longer steps cost more
 
 
 def follow_in_lanes(
-    problem: Problem, strengths: Array, recipe: Recipe, report: Callable[[int, Solution], None]
+    problem: Problem,
+    strengths: Array,
+    procedure: Procedure,
+    report: Callable[[int, Solution], None],
 ) -> None:
     """Call `report` with each place in `strengths` and its solution, from any thread."""
     falling = np.argsort(-strengths, kind="stable")
     trail: list[tuple[float, Solution]] = []
-    n_threads = 1 if recipe.uses_covariances(problem, len(strengths)) else problem.pool.size
-    for done, (k, solution) in enumerate(follow(problem, strengths, recipe), 1):
+    n_threads = 1 if procedure.uses_covariances(problem, len(strengths)) else problem.pool.size
+    for done, (k, solution) in enumerate(follow(problem, strengths, procedure), 1):
         report(k, solution)
         trail = [*trail[-1:], (float(strengths[k]), solution)]
         n_lanes = min(n_threads, (len(strengths) - done) // MIN_LANE)
         if n_lanes > 1 and solution.status == "converged" and strengths[k]:
             ratio = strengths[falling[done]] / strengths[k]
             n_lanes = sum(ratio**n >= MIN_RATIO for n in range(1, n_lanes + 1))
-            tracked = recipe.solver == "auto" and tracking.pays(problem, solution, ratio)
+            tracked = procedure.solver == "auto" and tracking.pays(problem, solution, ratio)
             if n_lanes > 1 and not tracked:
                 break
     else:
@@ -45,7 +48,7 @@ def follow_in_lanes(
         own = replace(problem, shards=problem.samples.split(pool), pool=pool)
         places = falling[done + lane :: n_lanes]
         for k, solution in follow(
-            own, strengths[places], recipe, [Visit(own, *at) for at in trail]
+            own, strengths[places], procedure, [Visit(own, *at) for at in trail]
         ):
             report(int(places[k]), solution)
 

@@ -25,7 +25,7 @@ from fastlr.jit import Array
 from fastlr.jobs import pass_cost
 from fastlr.progress import progress_bar
 from fastlr.results import Fit
-from fastlr.selection.continuation import Recipe, default_grid
+from fastlr.selection.continuation import Procedure, default_grid
 from fastlr.selection.lanes import follow_in_lanes
 from fastlr.selection.solution import PackedFit, Solution, stack
 from fastlr.solvers.iterate import Settings
@@ -90,9 +90,11 @@ def read_grid(grid: Any, name: str) -> int | Array:
     return np.asarray(read_nonnegative(values, name, len(values), "values"))
 
 
-def read_recipe(solver: Any, tol: Any, max_iter: Any, selection: Any, random_state: Any) -> Recipe:
+def read_procedure(
+    solver: Any, tol: Any, max_iter: Any, selection: Any, random_state: Any
+) -> Procedure:
     order = read_choice(selection, "selection", ("random", "cyclic"))
-    return Recipe(
+    return Procedure(
         read_choice(solver, "solver", METHODS),
         Settings(read_number(tol, "tol"), read_seed(random_state), order),
         None if max_iter is None else read_integer(max_iter, "max_iter", 0),
@@ -144,7 +146,7 @@ def path(
     -------
     Path
     """
-    recipe = read_recipe(solver, tol, max_iter, selection, random_state)
+    procedure = read_procedure(solver, tol, max_iter, selection, random_state)
     grid, eps = read_grid(strengths, "strengths"), read_number(eps, "eps", SMALLEST, 1)
     ratio = read_number(l1_ratio, "l1_ratio", 0, 1)
     A = prepare(X)
@@ -167,7 +169,7 @@ def path(
                 found[k] = PackedFit.from_solution(solution, problem, units)
                 advance(solution.error)
 
-            follow_in_lanes(problem, values, recipe, report)
+            follow_in_lanes(problem, values, procedure, report)
 
     packed = [found[k] for k in range(len(values))]
     fits = [fit.rest for fit in packed]

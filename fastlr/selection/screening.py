@@ -69,7 +69,8 @@ class Screen:
         if not self._pays or threshold <= 0:
             return None
         strongest, self._strongest = self._strongest, np.inf
-        if strongest >= threshold:
+        kept = self._narrow and not last.table[~self._narrow.chosen].any()  # tracking may add some
+        if strongest >= threshold or not kept:
             pulls = self._pulls(last, self._tol)
             chosen = (pulls >= min(threshold, LOOK_AHEAD * strength)) | last.table.any(axis=1)
             self._pays = bool(self._counts @ chosen[:-1] <= MAX_SHARE * self._problem.n_entries)

@@ -11,13 +11,14 @@ import math
 
 import numpy as np
 
-from fastlr.jit import Array, kernel
+from fastlr import memory
+from fastlr.jit import CALL_COST, Array, kernel
 from fastlr.matrix.chosen import exact_columns
 from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.losses import evaluate_rows
 from fastlr.model.penalty import Penalty
 from fastlr.model.problem import Problem
-from fastlr.selection.frozen import FrozenHessian
+from fastlr.selection.hessian import FrozenHessian
 from fastlr.selection.solution import Solution, Visit
 from fastlr.selection.watch import Watch
 from fastlr.solvers.cd.face import Face
@@ -27,9 +28,11 @@ CLOSE = 0.6  # the least ratio of one strength to the last
 MAX_COLUMNS = 5000
 PATIENCE = 3.0  # failures in quick succession
 MAX_STEPS = 10  # at one strength
+MAX_HALVINGS = 10  # of one step
+COPIES = 4  # floats for each entry of X, by columns and by rows
 FORESIGHT = 1.5  # how many steps down the path a column is admitted ahead of time
 RIVAL_PASSES = 400  # about what a solver takes to prove a point with thousands of coefficients
-CALL_COST = 100_000  # entries that could be read while Python gets through a step
+STEP_COST = 2 * CALL_COST
 
 
 class Tracker:
@@ -58,6 +61,8 @@ def pays(problem: Problem, last: Solution, ratio: float) -> bool:
     suits = problem.shape[1] == 1 and problem.has_l1 and last.status == "converged"
     if not (suits and CLOSE <= ratio < 1 and problem.by_columns):
         return False
+    if not memory.fits(COPIES * problem.n_entries):
+        return False
     entries = problem.by_columns.counts()[last.rows].sum(dtype=float)
     return _affordable(int(len(last.rows) / ratio**3), entries, ratio)  # the support will grow
 
@@ -65,7 +70,7 @@ def pays(problem: Problem, last: Solution, ratio: float) -> bool:
 def _affordable(n_columns: int, pass_cost: float, ratio: float) -> bool:
     """Each change in the support costs the square of its size."""
     work = n_columns**2 * (n_columns * (1 - ratio) + 10)
-    return n_columns <= MAX_COLUMNS and work <= RIVAL_PASSES * (pass_cost + CALL_COST)
+    return n_columns <= MAX_COLUMNS and work <= RIVAL_PASSES * (pass_cost + STEP_COST)
 
 
 class _Model:
@@ -83,7 +88,7 @@ class _Model:
         )
         self._loss = point.value - point.problem.penalty.value(point.table)
         self._duals = self._slopes.copy()  # the model's slopes
-        self._watch = Watch(problem, self._everything, self._duals, point.loss_gradient[:, 0])
+        self._watch = Watch(problem, self._everything, self._duals, point.loss_gradient)
         features = np.flatnonzero(point.table)
         self._freeze(features, point.table[features, 0])
         self._newcomers, _ = self._watch.above(strength * ratio**FORESIGHT, self._duals)
@@ -103,11 +108,13 @@ class _Model:
             penalty = self._penalty.times(strength)
             x, scores, ceiling = self._x.copy(), self._scores, self._value(penalty) * (1 + tol)
             excess = self._step(penalty)
-            while (value := self._value(penalty)) > ceiling and not np.allclose(self._x, x, atol=0):
+            for _ in range(MAX_HALVINGS):
+                if (value := self._value(penalty)) <= ceiling:
+                    break
                 excess = self._waste = math.inf  # the old curvatures made it overshoot
                 self._move_to((x + self._x) / 2, (scores + self._scores) / 2)
-            if not value <= ceiling:
-                break
+            else:
+                return None
             if excess <= tol * value:
                 excess += self._infeasibility(penalty, value, ratio)
             else:
@@ -183,9 +190,9 @@ class _Model:
         """Make the model exact here. Renew its Hessian once the old one has wasted as much."""
         self._duals[:] = self._slopes
         entries, size, n_rows = self._chosen.cost, len(self._x), len(self._scores)
-        self._waste += n_steps * (2 * entries + 15 * n_rows + 3 * size**2 + CALL_COST)
+        self._waste += n_steps * (2 * entries + 15 * n_rows + 3 * size**2 + STEP_COST)
         products = entries**2 / n_rows / (BLAS_ADVANTAGE if self._chosen.is_dense else 1)
-        if self._waste < products + 15 * entries + size**3 / 3 / BLAS_ADVANTAGE + 2 * CALL_COST:
+        if self._waste < products + 15 * entries + size**3 / 3 / BLAS_ADVANTAGE + 2 * STEP_COST:
             [self._gradient] = self._chosen.dots(self._duals.T)
             return
         features = self._hessian.features

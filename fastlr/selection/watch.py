@@ -23,7 +23,7 @@ class Watch:
         l1, norms = problem.penalty.l1, np.sqrt(row_norms(everything.columns.packed))
         self._allowances = np.where(l1 > 0, norms / l1, 0.0)
         self._doubtful = np.empty(len(l1), np.intp)
-        self._slopes, self._bounds = slopes.copy(), self._pulls(slice(None), gradient)
+        self._slopes, self._bounds = slopes.copy(), problem.penalty.pulls(gradient)[:, 0]
         if not problem.intercept:
             self.ignore(-1)
 
@@ -39,13 +39,9 @@ class Watch:
             self._bounds, self._allowances, self._slopes, slopes, strength, self._doubtful
         )
         features = self._doubtful[:count]
-        [gradient] = self._everything.take(features).dots(slopes.T)
-        self._bounds[features] = pulls = self._pulls(features, gradient)
+        gradient = self._everything.take(features).dots(slopes.T).T
+        self._bounds[features] = pulls = self._penalty.take(features).pulls(gradient)[:, 0]
         return features[pulls > strength], pulls[pulls > strength]
-
-    def _pulls(self, features: Array | slice, gradient: Array) -> Array:
-        l1, l1_negative = self._penalty.l1[features], self._penalty.l1_negative[features]
-        return np.where(l1 > 0, np.maximum(-gradient / l1, gradient / l1_negative), np.inf)
 
 
 @kernel

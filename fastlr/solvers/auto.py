@@ -59,7 +59,7 @@ def _plan(start: Point, first_order: bool, frugal: bool) -> Iterator[tuple[str, 
     (size, width), n_rows = problem.shape, problem.n_rows
     dense = problem.n_entries > n_rows * size / 2
     if first_order and covariance.pays(problem, 1):
-        yield "newton-cholesky" if problem.smooth else "cd", covariance.from_covariances
+        yield covariance.method_name(problem), covariance.from_covariances
     elif suits_small(problem):
         yield "cd", small
     if not problem.smooth:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlr import memory
-from fastlr.jit import Array
+from fastlr.jit import CALL_COST, Array
 from fastlr.matrix.products import gram, multiply_transposed
 from fastlr.model.objective import FEW_COLUMNS, Point
 from fastlr.model.penalty import Penalty
@@ -21,7 +21,6 @@ from fastlr.solvers.stopping import EPSILON, LEAST_BALANCED, error_above, gap
 ENTRIES_PER_CELL = 8  # the least for a large Gram matrix to be small beside X
 PASSES_SAVED = 5  # in each fit
 POLISHED = 1e-10  # an error at which the coefficients, too, have most of their digits
-CALL_COST = 100_000  # entries that could be read while Python gets through a pass
 
 
 def pays(problem: Problem, n_fits: int) -> bool:
@@ -31,16 +30,22 @@ def pays(problem: Problem, n_fits: int) -> bool:
         and not problem.on_cluster
         and not problem.has_free_features  # their size, and so the rounding, has no bound
         and (size <= FEW_COLUMNS or problem.n_entries >= ENTRIES_PER_CELL * size**2)
-        and problem.gram_cost + size**3 <= PASSES_SAVED * n_fits * (problem.n_entries + CALL_COST)
+        and problem.gram_cost + size**3
+        <= PASSES_SAVED * n_fits * (problem.n_entries + 2 * CALL_COST)
         and memory.fits((3 + problem.pool.size) * size**2)
     )
 
 
+def method_name(problem: Problem) -> str:
+    """Return the named solver that takes the same step."""
+    return "newton-cholesky" if problem.smooth else "cd"
+
+
 def from_covariances(start: Point, settings: Settings) -> Iterator[Iterate]:
-    """One exact step. Where rounding leaves any doubt, it is for another solver to finish."""
+    """One exact step, whatever the start. If rounding leaves doubt, another solver finishes."""
     problem = start.problem
     table, value, error = Covariances(problem).solve(problem.penalty)
-    if error <= POLISHED:
+    if error <= min(POLISHED, settings.tol):
         yield Iterate(Point(problem, table, value=value), floor=value / (1 + error))
     elif error < 1:
         yield Iterate(Point(problem, table), error, can_polish=True)
@@ -53,17 +58,17 @@ class Covariances:
         X, y, weights, offset = problem.samples
         if targets is None:
             targets = y[:, None] - offset if len(offset) else y[:, None]
-        weighted = weights[:, None] * targets
         products = problem.shards.sum(lambda rows: gram(rows.X, rows.weights[:, None]))
         self._gram = np.ascontiguousarray(products[:, :, 0])
-        self._cross = np.ascontiguousarray(multiply_transposed(X, weighted).T)
-        self._squares = np.einsum("it,it->t", weighted, targets).tolist()
+        self._cross = np.ascontiguousarray(multiply_transposed(X, weights[:, None] * targets).T)
+        self._squares = (weights @ np.square(targets)).tolist()
         if not problem.intercept:
             self._gram[-1] = self._gram[:, -1] = self._cross[:, -1] = 0
         self._norms, self._least = (
             np.sqrt(self._gram.diagonal()),
             LEAST_BALANCED * self._gram.diagonal(),
         )
+        self._n_rows = len(y)
         self._target, self._x = 0, np.zeros(len(self._gram))
         self._face: Face | None = None
 
@@ -77,17 +82,18 @@ class Covariances:
         self._face.descend(self._gram, penalty, x, self._gram @ x - cross)
         table, gradient = x[:, None].copy(), self._gram @ x - cross
         value = float(squares + x @ (gradient - cross)) / 2 + penalty.value(table)
-        doubt = rounding_doubt(self._norms, x, squares)
+        noise, doubt = rounding_errors(self._norms, self._n_rows, x, squares)
         # Under a penalty as small as the gradient's own rounding, the sums prove nothing.
-        noise = np.sqrt(EPSILON * doubt) * self._norms[:-1]
-        gradient[:-1] += np.copysign(noise, gradient[:-1])
+        gradient[:-1] += np.copysign(noise * self._norms[:-1], gradient[:-1])
         floor = value - gap(penalty, table, gradient[:, None], value, self._least) - doubt
         return table, value, error_above(value, floor, EXACT_FIT * squares)
 
 
-def rounding_doubt(norms: Array, table: Array, squares: Any) -> Any:
-    """Return the most that rounding in the sums can change the objective near `table`.
+def rounding_errors(norms: Array, n_rows: int, table: Array, squares: Any) -> tuple[Any, Any]:
+    """Return what rounding in the sums can hide: in a unit column's gradient, and in the objective.
 
     `norms` are those of the columns, and `squares` the sum of each target's squares.
     """
-    return len(table) * EPSILON * (norms @ np.abs(table) + np.sqrt(squares)) ** 2
+    size = norms @ np.abs(table) + np.sqrt(squares)
+    noise = (len(table) + n_rows**0.5) * EPSILON * size
+    return noise, noise * size

@@ -41,6 +41,8 @@ class StiffRows:
         return LEAST_PRODUCTS + elimination_cost(column_counts(X), len(curvatures)) / one_product
 
     def factor(self) -> Elimination | None:
+        if self.products == np.inf:
+            return None
         # A column that lies mostly in the other rows keeps half of its diagonal.
         means, spreads = self._point.moments
         kept = column_moments(*self._rows)[:, 1]

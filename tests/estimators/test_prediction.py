@@ -163,3 +163,12 @@ def test_frames_are_matched_by_name(library):
 def test_names_of_mixed_types_are_refused():
     with pytest.raises(TypeError, match="string names"):
         LogisticRegression().fit(pd.DataFrame(DENSE[:, :2], columns=["a", 1]), np.arange(40) % 2)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array])
+def test_a_few_entries_meet_many_classes_in_either_order(form, order):
+    rng = np.random.default_rng(0)
+    model = assembled(np.asarray(rng.normal(size=(9, 50)), order=order))
+    rows = rng.normal(size=(3, 50)) * (rng.random((3, 50)) < 0.2)
+    assert_allclose(model.decision_function(form(rows)), rows @ model.coef_.T + model.intercept_)

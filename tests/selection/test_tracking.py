@@ -16,8 +16,8 @@ from tests.reference import Reference, make_data
 def solved(monkeypatch):
     """Lists the points that were left to a solver. Least squares is tracked too, as if wide."""
     monkeypatch.setattr(continuation.covariance, "pays", lambda *_: False)
-    starts, run = [], continuation.Recipe.run
-    monkeypatch.setattr(continuation.Recipe, "run", lambda *args: starts.append(1) or run(*args))
+    starts, run = [], continuation.Procedure.run
+    monkeypatch.setattr(continuation.Procedure, "run", lambda *args: starts.append(1) or run(*args))
     return starts
 
 
@@ -100,3 +100,16 @@ def test_solver_takes_over_when_the_support_grows(monkeypatch, solved):
     assert 1 < len(solved) < 29
     for strength, fit in zip(path.strengths, path, strict=True):
         assert Reference(X, y, l1=strength, l2=0).error(fit.coef, fit.intercept) <= 1e-6
+
+
+def test_solver_sees_the_columns_that_entered_while_it_was_away():
+    rng = np.random.default_rng(0)
+    signal, noise, others = rng.normal(size=(3, 20_000, 5))
+    # The second five have no pull at first, so screening leaves them out.
+    X = np.hstack([signal + noise, noise, others, rng.normal(size=(20_000, 25))])
+    y = signal.sum(axis=1) + rng.logistic(size=20_000) > 0
+    grid = fastlr.path(X, y, strengths=24, eps=0.2, max_iter=0).strengths
+    strengths = [*grid, grid[1], grid[-1]]  # a repeat is not tracked
+    path = fastlr.path(X, y, strengths=strengths, n_jobs=1)
+    assert path[-1].coef[5:10].any()
+    assert Reference(X, y, l1=grid[-1], l2=0).error(path[-1].coef, path[-1].intercept) <= 1e-6

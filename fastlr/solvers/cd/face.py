@@ -38,19 +38,21 @@ class Face:
         diagonal = hessian.diagonal()[: len(x)]
         free = ((x != 0) | (penalty.l1_negative == 0)) & (diagonal + penalty.l2 > 0)
         face = np.flatnonzero(free)
-        self._size, self.failed = len(face), False
+        self._size, self._failed = len(face), False
         lower = np.empty((0, 0))
         for damping in DAMPINGS if len(face) else ():
             matrix = submatrix(hessian, face)
             matrix.flat[:: len(face) + 1] += (penalty.l2 + damping * len(face) * diagonal)[face]
-            lower, self.failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
-            if not self.failed:
+            lower, self._failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
+            if not self._failed:
                 break
         signs = np.sign(x[face]) * (penalty.l1_negative[face] > 0)
         self._members = _Members(lower.T, face, signs, *np.empty((2, len(face))))
 
     def descend(self, hessian: Array, penalty: Penalty, x: Array, gradient: Array) -> None:
-        """Move `x` to the minimum, and the loss's `gradient` with it."""
+        """Move `x` to the minimum, and the loss's `gradient` with it, if there is a factor."""
+        if self._failed:
+            return
         if len(self._members.upper) < len(x):
             self._members = _Members(*(enlarged(part, len(hessian)) for part in self._members))
         state = hessian, *penalty, x, gradient, np.empty(len(x)), np.empty(len(x), bool)

@@ -35,8 +35,7 @@ class GramModel(Model):
 
     def descend_on_support(self, gradient: Array, accuracy: float) -> None:
         face = Face(self._hessian, self.penalty, self.x)
-        if not face.failed:
-            face.descend(self._hessian, self.penalty, self.x, self._gradient)
+        face.descend(self._hessian, self.penalty, self.x, self._gradient)
         self._gradient = self.coordinates.initial_gradient + self._hessian @ (self.x - self.origin)
 
 

@@ -7,7 +7,7 @@ So columns come first, until the passes that they have been taking would have pa
 import numpy as np
 
 from fastlr import memory
-from fastlr.jit import Array
+from fastlr.jit import CALL_COST, Array
 from fastlr.matrix.chosen import COLUMN_OVERHEAD
 from fastlr.matrix.products import BLAS_ADVANTAGE
 from fastlr.model.objective import Point
@@ -20,7 +20,6 @@ from fastlr.solvers.cd.products import ProductModel, cluster_model
 from fastlr.solvers.elimination import elimination_cost, has_short_rows
 from fastlr.solvers.iterate import FRUGAL_SIDE
 
-CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
 USUAL_PASSES = 20.0  # over the columns of one model
 ELIMINATIONS = 2  # in one model
 NEGLIGIBLE = 1e-4  # see `ColumnModel`

@@ -15,7 +15,7 @@ from fastlr.solvers.newton import Move, Step, newton
 from fastlr.solvers.shuffle import Shuffler
 from fastlr.solvers.stopping import gap, least_curvatures
 
-POLISHED = 1e-10  # an exact step that gains this share of the objective leaves about its square
+LAST_GAIN = 1e-10  # an exact step that gains this share of the objective leaves about its square
 FIRST_DAMPING = 0.05  # as a share of the most curvature that a row can have
 
 
@@ -46,7 +46,7 @@ class _WorkingSetNewton:
         settled = decrease <= (goal if problem.has_free_features else 1e-8 * goal)
         slack = _slack(point, direction) if settled and not self._damping else np.inf
         cheap = isinstance(model, GramModel) and self._hessians.easy
-        cheap &= problem.has_free_features or decrease > POLISHED * point.value
+        cheap &= problem.has_free_features or decrease > LAST_GAIN * point.value
         if remaining <= goal:
             remaining = 0.0
         if not problem.quadratic and not problem.smooth:

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastlr.jit import Array, kernel, prefetch
 from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, entry, n_entries, span
+from fastlr.matrix.products import BLOCK_ENTRIES
 from fastlr.matrix.rows import LINE
 from fastlr.solvers.cd.face import enlarged
 
@@ -38,9 +39,10 @@ class FrozenHessian:
             self.matrix = enlarged(self.matrix[:old, :old], new + new // 2 + 8)
         rows, packed = self.matrix[old:new], self._packed
         if isinstance(packed, DenseRows):
-            rows[:, :new] = (
-                packed.values[features] * self.curvatures @ packed.values[self.features].T
-            )
+            rows[:, :new], step = 0, max(BLOCK_ENTRIES // (new + 1), 1024)
+            for start in range(0, packed.n_columns, step):
+                block = packed.values[self.features, start : start + step]
+                rows[:, :new] += block[old:] * self.curvatures[start : start + step] @ block.T
         else:
             by_rows = self._starts, self._ends, self._places, self._values
             _append(packed, features, old, self.curvatures, *by_rows, self.matrix)
