@@ -22,7 +22,7 @@ from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
 from fastlr.matrix.rows import add_scaled, dot_row, walk
 from fastlr.model.curvature import curve, damp, trace
-from fastlr.model.losses import Loss, evaluate, width
+from fastlr.model.losses import Loss, evaluate, evaluate_rows, width
 from fastlr.model.objective import Point
 from fastlr.model.problem import Problem
 from fastlr.solvers.iterate import Iterate, Settings
@@ -71,19 +71,15 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     order = np.flatnonzero(weights).astype(np.uint32)
     shuffler, scratch = Shuffler(settings.seed), DualScratch(*np.empty((6, 1, n)))
 
-    def visit(order: Array, cold: bool = False) -> tuple[float, float]:
-        losses, gains = zip(
-            *(
-                _epoch(X, problem.loss, offset, stint, *ties.state(), rows, cold, scratch)
-                for stint in stints(shuffler.shuffle(order), problem)
-            ),
-            strict=True,
+    def visit(order: Array, cold: bool = False) -> float:
+        return sum(
+            _epoch(X, problem.loss, offset, stint, *ties.state(), rows, cold, scratch)
+            for stint in stints(shuffler.shuffle(order), problem)
         )
-        return sum(losses), sum(gains)
 
     value = last_gain = np.inf
     for epoch in count(1):
-        loss, gain = visit(order, cold=epoch == 1 and not warm)
+        gain = visit(order, cold=epoch == 1 and not warm)
         if epoch > 2:
             stiff = np.flatnonzero(rows[:, 2 * n + STIFFNESS] > STIFF).astype(np.uint32)
             for _ in range(
@@ -92,6 +88,8 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
                 visit(stiff)
         point = Point(problem, ties.table[:, :n].astype(np.float64, order="C"))
         if gain > value / 100 or epoch == 1:
+            scores = np.ascontiguousarray(rows[:, :n])
+            loss = evaluate_rows(problem.loss, y, weights, scores, *np.empty((2, *scores.shape)))
             value = max(loss + problem.penalty.value(point.table), 1e-300)
         pull, slack = ties.move_anchor(point.table, ahead=epoch > 4)
         rate, last_gain = min(gain / last_gain, 0.6) if last_gain else 0.0, gain
@@ -187,27 +185,27 @@ def _norms(problem: Problem, scales: Array | None) -> Array:
 
 
 @inline
-def _residual(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> tuple[float, float]:
-    """Evaluate the row's equation at `at.u`. Return the loss and the squared residual."""
+def _residual(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> float:
+    """Evaluate the row's equation at `at.u`, and return the squared residual."""
     n = width(loss)
     y, weight, q = rows[i, 2 * n + TARGET], rows[i, 2 * n + WEIGHT], rows[i, 2 * n + NORM]
-    value = evaluate(loss, y, weight, at.u, at.slopes, at.curvatures, 0)
+    evaluate(loss, y, weight, at.u, at.slopes, at.curvatures, 0)
     size = 0.0
     for c in range(n):
         at.residual[0, c] = at.z[0, c] - at.u[0, c] - q * (at.slopes[0, c] - rows[i, n + c])
         size += at.residual[0, c] ** 2
-    return value, size
+    return size
 
 
 @inline
-def _solve_row(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> float:
-    """Run Newton's method on the row's equation, and return the loss.
+def _solve_row(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> None:
+    """Run Newton's method on the row's equation.
 
     A short step is final and is not evaluated: `at.step` becomes its linear effect on the slopes.
     """
     n, to_beat = width(loss), np.inf
     for _ in range(60):
-        value, size = _residual(loss, rows, i, at)
+        size = _residual(loss, rows, i, at)
         if size >= to_beat:
             for c in range(n):
                 at.step[0, c] /= 2
@@ -220,7 +218,6 @@ def _solve_row(loss: Loss, rows: Array, i: np.uint64, at: DualScratch) -> float:
         if length <= 0.7:
             break
     curve(at.curvatures, 0, at.step, 0)
-    return value
 
 
 @inline
@@ -248,11 +245,11 @@ def _epoch(
     rows: Array,
     cold: bool,
     at: DualScratch,
-) -> tuple[float, float]:
-    """Return the loss and the dual's gain, each summed over the rows as they were visited."""
+) -> float:
+    """Return the dual's gain, summed over the rows as they were visited."""
     n, ones = width(loss), X.n_columns
     tied = table.shape[1] > n
-    total = gain = 0.0
+    gain = 0.0
     for position in range(len(order)):
         i = next_row(X, order, position, rows)
         for c in range(n):
@@ -260,7 +257,7 @@ def _epoch(
         dot_row(X, i, table, at.z, 0)
         for c in range(n):
             at.u[0, c] = at.z[0, c] if cold else rows[i, c]
-        total += _solve_row(loss, rows, i, at)
+        _solve_row(loss, rows, i, at)
         for c in range(n):
             change = at.slopes[0, c] + at.step[0, c] - rows[i, n + c]
             gain += 0.5 * abs(change * (at.z[0, c] - rows[i, c]))
@@ -270,4 +267,4 @@ def _epoch(
             at.step[0, c] = -change if tied else -change * scale
         rows[i, 2 * n + STIFFNESS] = rows[i, 2 * n + NORM] * trace(at.curvatures)
         walk(X, i, coming_row(order, position), _add, (loss, tied, at.step[0, 0], at.step, table))
-    return total, gain
+    return gain
