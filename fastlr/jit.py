@@ -9,7 +9,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
 from numpy.typing import NDArray
 
 from fastlr.cache import KernelCache
@@ -133,6 +133,33 @@ def _prefetch(_: Any, array: Any, position: Any) -> Any:
 @overload(prefetch, jit_options=_INLINED, strict=False)
 def _compile_prefetch(array: Any, position: Any) -> Any:
     return lambda array, position: _prefetch(array, position)
+
+
+def in_register(scratch: Array, n: int) -> Array:
+    """Return room like `scratch`, a row of n floats that holds nothing yet.
+
+    If n is 1 it is the kernel's own. Nothing can alias that, so it never has to touch memory.
+    """
+    return scratch
+
+
+@type_callable(in_register)
+def _type_in_register(_: Any) -> Any:
+    return lambda scratch, n: scratch
+
+
+@lower_builtin(in_register, numba.types.Array, numba.types.Integer)
+def _lower_in_register(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    own, data = (
+        context.make_array(signature.args[0])(context, builder),
+        cgutils.alloca_once(builder, ir.DoubleType()),
+    )
+    one, size = (context.get_constant(numba.intp, value) for value in (1, 8))
+    context.populate_array(
+        own, data=data, shape=[one, one], strides=[size, size], itemsize=size, meminfo=None
+    )
+    single = builder.icmp_signed("==", args[1], args[1].type(1))
+    return builder.select(single, own._getvalue(), args[0])
 
 
 def count_bits(word: Any) -> Any:

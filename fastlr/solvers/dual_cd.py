@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import Array, in_register, inline, kernel
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
 from fastlr.matrix.rows import add_scaled, dot_row, walk
@@ -249,6 +249,14 @@ def _epoch(
     """Return the dual's gain, summed over the rows as they were visited."""
     n, ones = width(loss), X.n_columns
     tied = table.shape[1] > n
+    at = DualScratch(
+        in_register(at.z, n),
+        in_register(at.u, n),
+        in_register(at.slopes, n),
+        in_register(at.curvatures, n),
+        in_register(at.residual, n),
+        in_register(at.step, n),
+    )
     gain = 0.0
     for position in range(len(order)):
         i = next_row(X, order, position, rows)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
+from fastlr.jit import Array, in_register, inline, kernel
 from fastlr.matrix.layouts import Layout, entry, is_dense, span
 from fastlr.matrix.products import column_moments, row_norms
 from fastlr.matrix.rows import dot_row, walk
@@ -166,6 +166,11 @@ def _epoch(
 ) -> float:
     """Return the loss, summed over the rows as each was visited."""
     n, ones = width(loss), np.uint64(X.n_columns)
+    scores, changes, unused = (
+        in_register(scores, n),
+        in_register(changes, n),
+        in_register(unused, n),
+    )
     total = 0.0
     for position in range(len(order)):
         i = next_row(X, order, position, rows)

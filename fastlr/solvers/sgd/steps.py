@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel, prefetch
+from fastlr.jit import Array, in_register, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
 from fastlr.matrix.rows import LINE
 from fastlr.model.losses import AnyLoss, evaluate, width
@@ -145,8 +145,9 @@ def run_rows(
 
     `live` is flat, and `scratch` has three rows more than a mini-batch.
     """
-    scores, slopes, curvatures, pending = scratch[:1], scratch[1:2], scratch[2:3], scratch[3:]
     n, total, first = width(loss), 0.0, 0
+    scores, slopes = in_register(scratch[:1], n), in_register(scratch[1:2], n)
+    curvatures, pending = in_register(scratch[2:3], n), scratch[3:]
     last = np.uint64(X.n_columns * (n + 1))  # the intercept's record
     while first < len(order):
         count, elapsed = 1, 0.0
