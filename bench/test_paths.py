@@ -123,7 +123,7 @@ def fold_solutions(model):
 
 
 def cv_options(case):
-    options = {"l1_ratios": [case.l1], "fit_intercept": case.intercept, "scoring": "neg_log_loss"}
+    options = {"l1_ratios": [float(case.l1 > 0)], "fit_intercept": case.intercept, "scoring": "neg_log_loss"}
     return options | {"use_legacy_attributes": False, "random_state": 0, "n_jobs": -1}
 
 
