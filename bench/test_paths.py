@@ -123,8 +123,9 @@ def fold_solutions(model):
 
 
 def cv_options(case):
-    options = {"l1_ratios": [float(case.l1 > 0)], "fit_intercept": case.intercept, "scoring": "neg_log_loss"}
-    return options | {"use_legacy_attributes": False, "random_state": 0, "n_jobs": -1}
+    options = {"l1_ratios": [float(case.l1 > 0)], "fit_intercept": case.intercept}
+    options |= {"scoring": "neg_log_loss", "use_legacy_attributes": False}
+    return options | {"random_state": 0, "n_jobs": -1}
 
 
 def fit_sklearn_cv(solver, case, X, y, tol):
