@@ -38,6 +38,14 @@ class Penalty(NamedTuple):
         l1, l1_negative = self.l1[:, None], self.l1_negative[:, None]
         return np.where(l1 > 0, np.maximum(-gradient / l1, gradient / l1_negative), np.inf)
 
+    def support(self, x: Array, diagonal: Array) -> tuple[Array, Array]:
+        """Return the coordinates that are free to move, and their signs: 0 if they may cross zero.
+
+        `diagonal` is the loss's curvature in each.
+        """
+        face = np.flatnonzero(((x != 0) | (self.l1_negative == 0)) & (diagonal + self.l2 > 0))
+        return face, np.sign(x[face]) * (self.l1_negative[face] > 0)
+
     def free(self) -> Array:
         """Return which rows of the table have no penalty; the intercept's is one of them."""
         return self.l1 + self.l2 == 0

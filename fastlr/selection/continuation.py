@@ -45,7 +45,7 @@ def default_grid(problem: Problem, count: int, eps: float) -> Array:
     """Return falling strengths, from one at which the penalised coefficients barely matter."""
     l1, _, l2 = problem.penalty
     base = _unpenalised_fit(problem)
-    if l1.any():
+    if problem.has_l1:
         first = MARGIN * problem.penalty.pulls(base.loss_gradient)[l1 > 0].max()
     else:
         freedom = problem.shape[1] * np.sum(base.moments[1][l2 > 0] / l2[l2 > 0])

@@ -64,10 +64,8 @@ class Covariances:
         self._squares = (weights @ np.square(targets)).tolist()
         if not problem.intercept:
             self._gram[-1] = self._gram[:, -1] = self._cross[:, -1] = 0
-        self._norms, self._least = (
-            np.sqrt(self._gram.diagonal()),
-            LEAST_BALANCED * self._gram.diagonal(),
-        )
+        self._norms = np.sqrt(self._gram.diagonal())
+        self._least = LEAST_BALANCED * self._gram.diagonal()
         self._n_rows = len(y)
         self._target, self._x = 0, np.zeros(len(self._gram))
         self._face: Face | None = None

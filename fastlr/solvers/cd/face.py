@@ -36,8 +36,7 @@ class Face:
 
     def __init__(self, hessian: Array, penalty: Penalty, x: Array) -> None:
         diagonal = hessian.diagonal()[: len(x)]
-        free = ((x != 0) | (penalty.l1_negative == 0)) & (diagonal + penalty.l2 > 0)
-        face = np.flatnonzero(free)
+        face, signs = penalty.support(x, diagonal)
         self._size, self._failed = len(face), False
         lower = np.empty((0, 0))
         for damping in DAMPINGS if len(face) else ():
@@ -46,7 +45,6 @@ class Face:
             lower, self._failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
             if not self._failed:
                 break
-        signs = np.sign(x[face]) * (penalty.l1_negative[face] > 0)
         self._members = _Members(lower.T, face, signs, *np.empty((2, len(face))))
 
     def descend(self, hessian: Array, penalty: Penalty, x: Array, gradient: Array) -> None:

@@ -84,10 +84,9 @@ class Model(ABC):
 
     def support(self, gradient: Array) -> tuple[Array, Array, Array]:
         """Return the coordinates that are free to move, their slopes, and the signs to keep."""
-        x, (l1, l1_negative, l2) = self.x, self.penalty
-        face = np.flatnonzero(((x != 0) | (l1_negative == 0)) & (self.diagonal + l2 > 0))
-        signs = np.sign(x) * (l1_negative > 0)
-        return face, (gradient + l2 * x + l1 * signs)[face], signs[face]
+        face, signs = self.penalty.support(self.x, self.diagonal)
+        l1, _, l2 = self.penalty
+        return face, (gradient + l2 * self.x)[face] + l1[face] * signs, signs
 
     def decrease(self, gradient: Array) -> float:
         """Return `q(x0) - q(x)`, given the gradient at x."""
