@@ -16,7 +16,7 @@ from distributed import wait
 
 from bench.data import load
 from bench.timing import stopwatch
-from fastlr.matrix.cluster import ClusterShards
+from fastlr.dask.shards import ClusterShards
 
 
 def _part(name, scale, which, rows):

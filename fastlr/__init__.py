@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fastlr.api import prepare, solve
-from fastlr.gate.prepared import Prepared
+from fastlr.inference.summary import Summary
+from fastlr.multifit.path import Path, path
 from fastlr.precompile import precompile
 from fastlr.results import Fit, Progress
-from fastlr.selection.paths import Path, path
-from fastlr.summary import Summary
+from fastlr.validation.prepared import Prepared
 
 if TYPE_CHECKING:
     from fastlr import plot

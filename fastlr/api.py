@@ -5,17 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.gate.blocks import is_dask
-from fastlr.gate.prepared import Prepared
-from fastlr.gate.problem import Units, build_problem
-from fastlr.gate.values import read_choice, read_integer, read_n_jobs, read_number, read_seed
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
-from fastlr.progress import progress_bar
+from fastlr.convergence.iterate import Settings
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
 from fastlr.results import Fit, Progress
-from fastlr.solvers.iterate import Settings
+from fastlr.runtime.progress import progress_bar
+from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.solvers.registry import METHODS, run
-from fastlr.threads import open_pool, thread_count
+from fastlr.validation.blocks import is_dask
+from fastlr.validation.prepared import Prepared
+from fastlr.validation.problem import Units, build_problem
+from fastlr.validation.values import (
+    check_choice,
+    check_integer,
+    check_n_jobs,
+    check_number,
+    check_seed,
+)
 
 
 def prepare(X: Any) -> Prepared:
@@ -30,7 +36,7 @@ def prepare_anywhere(X: Any) -> Prepared:
     """Do as `prepare`, for a caller that can also work on a Dask array's blocks where they are."""
     if not is_dask(X):
         return prepare(X)
-    from fastlr.gate.cluster import PreparedBlocks
+    from fastlr.dask.input import PreparedBlocks
 
     return PreparedBlocks(X)
 
@@ -103,18 +109,18 @@ def solve(
     -------
     Fit
     """
-    read_choice(solver, "solver", METHODS)
+    check_choice(solver, "solver", METHODS)
     settings = Settings(
-        read_number(tol, "tol"),
-        read_seed(random_state),
-        read_choice(selection, "selection", ("random", "cyclic")),
+        check_number(tol, "tol"),
+        check_seed(random_state),
+        check_choice(selection, "selection", ("random", "cyclic")),
     )
     if max_iter is not None:
-        max_iter = read_integer(max_iter, "max_iter", 0)
+        max_iter = check_integer(max_iter, "max_iter", 0)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function or None, not {callback!r}.")
     A = prepare_anywhere(X)
-    n_threads = thread_count(read_n_jobs(n_jobs), A.local_entries)
+    n_threads = thread_count(check_n_jobs(n_jobs), A.local_entries)
     with open_pool(n_threads) as pool, progress_bar(verbose, "it") as advance:
         problem, units = build_problem(
             A,

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.gate.values import read_integer
-from fastlr.selection.cv import mean_and_error
-from fastlr.selection.paths import Path
-from fastlr.solvers.stopping import EPSILON
+from fastlr.multifit.cv import mean_and_error
+from fastlr.multifit.path import Path
+from fastlr.runtime.types import EPSILON
+from fastlr.validation.values import check_integer
 
 MAX_LINES = 1000  # more than this make a solid band
 MAX_NAME = 40  # characters
@@ -29,7 +29,7 @@ def path(path: Path, feature_names: Any = None, *, n_labels: int = 10, ax: Any =
     names = path.feature_names if feature_names is None else np.asarray(feature_names, object)
     if names is not None and np.shape(names) != (n_features,):
         raise ValueError(f"feature_names has shape {np.shape(names)}, for {n_features} features.")
-    n_labels = read_integer(n_labels, "n_labels", 0)
+    n_labels = check_integer(n_labels, "n_labels", 0)
     width = path.coef.shape[0] // len(path)
 
     entries = path.coef.tocoo()

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr import cache
 from fastlr.api import prepare, solve
-from fastlr.gate.values import read_choice
-from fastlr.selection.paths import path
+from fastlr.multifit.path import path
+from fastlr.runtime import cache
+from fastlr.validation.values import check_choice
 
 FORMATS, LOSSES = ("csr", "ones", "dense"), ("logistic", "softmax", "squared")
 DTYPES, INDEX_DTYPES = ("float64", "float32"), ("int32", "int64")
@@ -70,7 +70,7 @@ def precompile(
         (losses, "losses", LOSSES),
     ):
         for each in chosen:
-            read_choice(each, f"Each of {name}", choices)
+            check_choice(each, f"Each of {name}", choices)
     marker = cache.store("precompiled", b"")
     if marker is None:
         tried = " or ".join(map(str, cache.folders()))

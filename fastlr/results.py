@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.gate.problem import Units
-from fastlr.jit import Array
-from fastlr.model.objective import Point
-from fastlr.solvers.driver import Outcome, Status
+from fastlr.convergence.driver import Outcome, Status
+from fastlr.objective.point import Point
+from fastlr.runtime.types import Array
+from fastlr.validation.problem import Units
 
 
 @dataclass(frozen=True, eq=False)

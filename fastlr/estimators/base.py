@@ -14,11 +14,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from fastlr.estimators.names import check_names, column_names
-from fastlr.gate.blocks import is_dask
-from fastlr.gate.matrix import read_operand
-from fastlr.gate.values import read_offset
-from fastlr.jit import Array
-from fastlr.scores import linear_scores, probabilities, votes
+from fastlr.estimators.prediction import linear_scores, probabilities, votes
+from fastlr.runtime.types import Array
+from fastlr.validation.blocks import is_dask
+from fastlr.validation.matrix import check_operand
+from fastlr.validation.values import check_offset
 
 PICKLE_FORMAT = 1  # raise it when older code would misread the attributes
 
@@ -69,11 +69,11 @@ class LinearModel(BaseEstimator):
         """Return a table with a column for each row of `coef_`."""
         coef = self._coef_table()
         self._check_names(X)
-        X = read_operand(X)
+        X = check_operand(X)
         self._check_width(X.shape[1])
         scores = linear_scores(X, coef, self.intercept_, getattr(self, "n_jobs", None))
         if offset is not None:
-            scores += read_offset(offset, *scores.shape)
+            scores += check_offset(offset, *scores.shape)
         return scores
 
     def _lazily(self, method: str, X: Any, offset: Any, **options: Any) -> Any:
@@ -150,7 +150,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             return scores[:, 0] if scores.shape[1] == 1 else scores
         scores, n_classes = self._scores(X), len(self.classes_)
         if offset is not None:
-            offsets = read_offset(offset, len(scores), n_classes)
+            offsets = check_offset(offset, len(scores), n_classes)
             firsts, seconds = np.triu_indices(n_classes, 1)
             scores += offsets[:, seconds] - offsets[:, firsts]
         return votes(scores, n_classes)

@@ -8,20 +8,20 @@ import dask
 import dask.array as da
 import numpy as np
 
+from fastlr.dask.input import PreparedBlocks, align, as_matrix, is_single, join, with_known_chunks
 from fastlr.estimators.labels import Labels, class_factors, encode, renumber, require_two
-from fastlr.gate.cluster import PreparedBlocks, align, as_matrix, is_single, join, with_known_chunks
-from fastlr.gate.values import read_block_weights, require_weight
-from fastlr.jit import Array
-from fastlr.multiclass import solve_columns
+from fastlr.multifit.classes import solve_columns
 from fastlr.results import Fit
+from fastlr.runtime.types import Array
+from fastlr.validation.values import check_block_weights, require_weight
 
 
-def read_labels(A: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labels:
-    """Do as `labels.read_labels`, for a Dask `y`. Only the classes come to the client."""
+def check_labels(A: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labels:
+    """Do as `labels.check_labels`, for a Dask `y`. Only the classes come to the client."""
     y = A.client.persist(align(y, "y", A.heights))
     if y.shape[1:] not in ((), (1,)):
         raise ValueError("A multi-label y cannot be distributed. Fit one label at a time.")
-    y, weights = y[:, 0] if y.ndim == 2 else y, _read_weights(A, sample_weight)
+    y, weights = y[:, 0] if y.ndim == 2 else y, _check_weights(A, sample_weight)
     tallies = map(dask.delayed(_tally), y.to_delayed(), weights.to_delayed())
     found, sums = map(np.concatenate, zip(*_compute(A, list(tallies)), strict=True))
     classes, places = encode(found, len(found))
@@ -41,9 +41,9 @@ def read_labels(A: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labels
     return Labels(classes[present], codes, weights)
 
 
-def read_targets(A: Any, y: Any, sample_weight: Any) -> tuple[Any, float]:
+def check_targets(A: Any, y: Any, sample_weight: Any) -> tuple[Any, float]:
     """Return `y` in step with the blocks, and the total weight."""
-    [total] = _compute(A, [_read_weights(A, sample_weight).sum()])
+    [total] = _compute(A, [_check_weights(A, sample_weight).sum()])
     require_weight(total)
     targets = align(y, "y", A.heights)
     if targets.ndim > 2 or not targets.size:
@@ -57,12 +57,12 @@ def solve_targets(A: Any, Y: Any, l1: Array, l2: Array, offset: Any, **options: 
     return solve_columns(A, len(tasks), tasks.__getitem__, offset, loss="squared", **options)
 
 
-def _read_weights(A: PreparedBlocks, sample_weight: Any) -> Any:
+def _check_weights(A: PreparedBlocks, sample_weight: Any) -> Any:
     if is_single(sample_weight):
-        return da.full(A.shape[0], read_block_weights(sample_weight, 1)[0], chunks=(A.heights,))
+        return da.full(A.shape[0], check_block_weights(sample_weight, 1)[0], chunks=(A.heights,))
     weights = align(sample_weight, "sample_weight", A.heights)
     return weights.map_blocks(
-        lambda block: read_block_weights(block, len(block)),
+        lambda block: check_block_weights(block, len(block)),
         drop_axis=range(1, weights.ndim),
         meta=np.empty(0),
     )

@@ -15,13 +15,13 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
 from fastlr.estimators.base import LinearModel
 from fastlr.estimators.solving import solve_options
-from fastlr.gate.matrix import read_operand
-from fastlr.gate.prepared import Prepared
-from fastlr.gate.values import read_choice, read_number, read_seed
-from fastlr.jit import Array
-from fastlr.selection.cv import Fold, Scorer, Study, Trial, cross_validate
-from fastlr.selection.paths import read_procedure
-from fastlr.selection.solution import PackedFit, stack
+from fastlr.multifit.cv import Fold, Scorer, Study, Trial, cross_validate
+from fastlr.multifit.path import check_procedure
+from fastlr.multifit.solution import PackedFit, stack
+from fastlr.runtime.types import Array
+from fastlr.validation.matrix import check_operand
+from fastlr.validation.prepared import Prepared
+from fastlr.validation.values import check_choice, check_number, check_seed
 
 Split = tuple[Array, Array]  # the rows to train on, and those to hold out
 
@@ -49,11 +49,11 @@ class CrossValidated(LinearModel):
 
     def _options(self) -> dict[str, Any]:
         """Check the parameters, and draw one seed for all fits."""
-        read_choice(self.rule, "rule", ("min", "1se"))
+        check_choice(self.rule, "rule", ("min", "1se"))
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be a name, a function or None, not {self.scoring!r}.")
         options = solve_options(self)
-        return options | {"random_state": read_seed(options["random_state"])}
+        return options | {"random_state": check_seed(options["random_state"])}
 
     def _study(self, *data: Any, options: dict[str, Any]) -> Study:
         A, y, loss, offset = data
@@ -101,7 +101,7 @@ class CrossValidated(LinearModel):
             make_fold,
             folds.tolist(),
             *grid,
-            read_procedure(*(options[name] for name in names)),
+            check_procedure(*(options[name] for name in names)),
             scorer=scorer,
             keep_coef=is_classifier(self),
             n_jobs=options["n_jobs"],
@@ -131,7 +131,7 @@ class CrossValidated(LinearModel):
         """Adapt `scoring`. `held_out(fold)` gives rows, their targets and their weights."""
         if self.scoring in (None, "warn", self._loss_scoring):
             return None
-        scoring, matrix = get_scorer(self.scoring), read_operand(X)
+        scoring, matrix = get_scorer(self.scoring), check_operand(X)
 
         def for_fold(f: int) -> Callable[[int, int, PackedFit], float]:
             rows, y, weights = held_out(f)
@@ -172,11 +172,11 @@ def final_attributes(model: Any, fits: list[PackedFit]) -> dict[str, Any]:
     }
 
 
-def read_ratios(ratios: Any, name: str) -> Array:
+def check_ratios(ratios: Any, name: str) -> Array:
     values = np.atleast_1d(np.asarray(ratios, object))
     if values.ndim != 1 or not len(values):
         raise ValueError(f"{name} must be a number or a non-empty list of them, not {ratios!r}.")
-    return np.array([read_number(value, name, 0, 1) for value in values])
+    return np.array([check_number(value, name, 0, 1) for value in values])
 
 
 def training_weights(train: Array, weights: Array) -> Array:

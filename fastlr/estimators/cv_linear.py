@@ -9,16 +9,16 @@ from fastlr.api import prepare
 from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.cv_base import (
     CrossValidated,
+    check_ratios,
     final_attributes,
-    read_ratios,
     training_weights,
 )
-from fastlr.estimators.linear import ElasticNet, read_targets
+from fastlr.estimators.linear import ElasticNet, check_targets
 from fastlr.estimators.summarizing import Summarized
-from fastlr.gate.values import SMALLEST, read_flag, read_number, read_vector, read_weights
-from fastlr.jit import Array
-from fastlr.selection.cv import Fold, choose
-from fastlr.selection.paths import read_grid
+from fastlr.multifit.cv import Fold, choose
+from fastlr.multifit.path import check_grid
+from fastlr.runtime.types import Array
+from fastlr.validation.values import SMALLEST, check_flag, check_number, check_vector, check_weights
 
 
 class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
@@ -107,14 +107,14 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
     ) -> Self:
         """Choose the penalty, then fit to all rows. `groups` goes to the splitter."""
-        options, ratios = self._options(), read_ratios(self.l1_ratio, "l1_ratio")
-        grid, eps = read_grid(self.alphas, "alphas"), read_number(self.eps, "eps", SMALLEST, 1)
-        read_flag(self.copy_X, "copy_X")
+        options, ratios = self._options(), check_ratios(self.l1_ratio, "l1_ratio")
+        grid, eps = check_grid(self.alphas, "alphas"), check_number(self.eps, "eps", SMALLEST, 1)
+        check_flag(self.copy_X, "copy_X")
         A = prepare(X)
         n_rows, features = A.shape[0], describe_features(X, A.shape[1])
-        y = read_vector(column_or_1d(read_targets(y, n_rows), warn=True), "y", n_rows)
-        weights = read_weights(sample_weight, n_rows)
-        offset = None if offset is None else read_vector(offset, "offset", n_rows)
+        y = check_vector(column_or_1d(check_targets(y, n_rows), warn=True), "y", n_rows)
+        weights = check_weights(sample_weight, n_rows)
+        offset = None if offset is None else check_vector(offset, "offset", n_rows)
         study = self._study(A, y, "squared", offset, options=options)
         splits = self._splits(X, y, groups)
         if isinstance(grid, int):

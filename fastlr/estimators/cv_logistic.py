@@ -8,33 +8,33 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.metrics import get_scorer
 
-from fastlr import memory
 from fastlr.api import prepare
 from fastlr.estimators.base import describe_features
 from fastlr.estimators.cv_base import (
     CrossValidated,
     Trials,
     apply_scoring,
+    check_ratios,
     final_attributes,
-    read_ratios,
     training_weights,
 )
-from fastlr.estimators.labels import encode, read_labels, row_weights
+from fastlr.estimators.labels import check_labels, encode, row_weights
 from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
 from fastlr.estimators.solving import fitted_attributes, unless_deprecated
-from fastlr.gate.values import (
+from fastlr.multifit.cv import Fold, choose
+from fastlr.multifit.path import check_grid
+from fastlr.multifit.solution import PackedFit, stack
+from fastlr.runtime import memory
+from fastlr.runtime.types import Array
+from fastlr.validation.values import (
     SMALLEST,
     as_floats,
-    read_choice,
-    read_flag,
-    read_number,
-    read_offset,
-    read_weights,
+    check_choice,
+    check_flag,
+    check_number,
+    check_offset,
+    check_weights,
 )
-from fastlr.jit import Array
-from fastlr.selection.cv import Fold, choose
-from fastlr.selection.paths import read_grid
-from fastlr.selection.solution import PackedFit, stack
 
 # These scores infer the classes from y, and fail if one is missing.
 _NEED_EVERY_CLASS = ("neg_brier_score", "d2_brier_score", "d2_log_loss_score", "top_k_accuracy")
@@ -150,12 +150,12 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         n_rows, features = A.shape[0], describe_features(X, A.shape[1])
         named, places = encode(y, n_rows)
         y = named[places]
-        classes, codes, _ = read_labels(y, n_rows, sample_weight, self.class_weight)
-        weights = read_weights(sample_weight, n_rows) * np.isin(named, classes)[places]
+        classes, codes, _ = check_labels(y, n_rows, sample_weight, self.class_weight)
+        weights = check_weights(sample_weight, n_rows) * np.isin(named, classes)[places]
         width = 1 if len(classes) == 2 else len(classes)
         if width > 1 and self.solver == "liblinear":
             raise ValueError("The 'liblinear' solver does not support multiclass classification.")
-        offset = None if offset is None else read_offset(offset, n_rows, width)
+        offset = None if offset is None else check_offset(offset, n_rows, width)
         study = self._study(
             A, codes, "softmax" if width > 1 else "logistic", offset, options=options
         )
@@ -249,7 +249,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         return apply_scoring(get_scorer(name), model, X, y, sample_weight, offset)
 
     def _options(self) -> dict[str, Any]:
-        read_flag(self.refit, "refit")
+        check_flag(self.refit, "refit")
         if self.use_legacy_attributes not in (False, "warn", "deprecated"):
             raise ValueError("use_legacy_attributes must be False: only the newer shapes exist.")
         return super()._options()
@@ -259,21 +259,21 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         if not np.array_equal(self.alphas, 10):
             if not np.array_equal(Cs, 10):
                 raise ValueError("Set either alphas or Cs, not both.")
-            alphas = read_grid(self.alphas, "alphas")
+            alphas = check_grid(self.alphas, "alphas")
             with np.errstate(divide="ignore"):
                 Cs = alphas if isinstance(alphas, int) else 1 / alphas
         if np.ndim(Cs) == 1 and len(Cs):  # unlike a strength, a C may be infinite
-            return np.array([read_number(C, "Cs", SMALLEST, np.inf) for C in as_floats(Cs, "Cs")])
-        return np.logspace(-4, 4, int(read_grid(Cs, "Cs")))
+            return np.array([check_number(C, "Cs", SMALLEST, np.inf) for C in as_floats(Cs, "Cs")])
+        return np.logspace(-4, 4, int(check_grid(Cs, "Cs")))
 
     def _ratios(self) -> Array:
         given = self.l1_ratios
         names = "l1", "l2", "elasticnet", "deprecated"
-        penalty = read_choice(self.penalty, "penalty", names)
+        penalty = check_choice(self.penalty, "penalty", names)
         unset = given is None or (isinstance(given, str) and given == "warn")
         if unset and penalty == "elasticnet":
             raise ValueError("l1_ratios must be specified when penalty is elasticnet.")
-        ratios = read_ratios(0.0 if unset else given, "l1_ratios")
+        ratios = check_ratios(0.0 if unset else given, "l1_ratios")
         if penalty not in ("l1", "l2"):
             return ratios
         if ratios.tolist() not in ([0], [penalty == "l1"]):

@@ -13,7 +13,7 @@ from sklearn.preprocessing import LabelBinarizer
 
 from fastlr.estimators.base import LinearClassifier, LinearModel
 from fastlr.estimators.logistic import LogisticClassifier
-from fastlr.jit import Array
+from fastlr.runtime.types import Array
 
 # The parameters that describe the model. Those of the solver would mean something else there.
 _SHARED = ("fit_intercept", "positive", "class_weight", "loss", "penalty", "alpha", "C", "l1_ratio")

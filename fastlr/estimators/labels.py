@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 
-from fastlr.gate.matrix import read_matrix
-from fastlr.gate.values import check_finite, read_number, read_weights
-from fastlr.jit import Array
 from fastlr.matrix.layouts import to_scipy
+from fastlr.runtime.types import Array
+from fastlr.validation.matrix import check_matrix
+from fastlr.validation.values import check_finite, check_number, check_weights
 
 COLUMN_VECTOR = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
 
@@ -23,7 +23,7 @@ class Labels(NamedTuple):
     weights: Array | None = None  # sample weights times class weights; None for all ones
 
 
-def read_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
+def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
     """Encode and weigh `y`. A class without weight is as good as absent, and two must remain."""
     classes, codes = encode(y, n_rows)
     weights = row_weights(classes, codes, sample_weight, class_weight)
@@ -122,11 +122,13 @@ def row_weights(
     classes: Array, codes: Array, sample_weight: Any, class_weight: Any
 ) -> Array | None:
     """Return sample weights times class weights, or None if there are neither."""
-    weights = None if sample_weight is None else read_weights(sample_weight, len(codes))
+    weights = None if sample_weight is None else check_weights(sample_weight, len(codes))
     if class_weight is None:
         return weights
     factors = class_factors(class_weight, classes, np.bincount(codes, weights, len(classes)))
-    return read_weights(factors[codes] if weights is None else factors[codes] * weights, len(codes))
+    return check_weights(
+        factors[codes] if weights is None else factors[codes] * weights, len(codes)
+    )
 
 
 def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
@@ -139,7 +141,7 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
     # A fold may lack a class, but a stray key beside a class with no weight is a misspelling.
     if unweighted and len(labels) - len(unweighted) < len(class_weight):
         raise ValueError(f"The classes, {unweighted}, are not in class_weight.")
-    return np.array([read_number(class_weight.get(c, 1.0), "class_weight") for c in labels])
+    return np.array([check_number(class_weight.get(c, 1.0), "class_weight") for c in labels])
 
 
 def is_indicator(y: Any) -> bool:
@@ -148,10 +150,10 @@ def is_indicator(y: Any) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-def read_indicator(y: Any, n_rows: int) -> Any:
+def check_indicator(y: Any, n_rows: int) -> Any:
     """Return a multi-label `y` as a CSC matrix of ones."""
     try:
-        table = sp.csc_array(to_scipy(read_matrix(y)))
+        table = sp.csc_array(to_scipy(check_matrix(y)))
     except ValueError as error:
         raise ValueError(str(error).replace("X", "A multi-label y", 1)) from None
     if table.shape[0] != n_rows:

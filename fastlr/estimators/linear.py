@@ -10,20 +10,20 @@ from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.labels import require_target
 from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
 from fastlr.estimators.summarizing import Summarized
-from fastlr.gate.values import (
-    as_floats,
-    densified,
-    read_flag,
-    read_nonnegative,
-    read_number,
-    read_weights,
-)
-from fastlr.jit import Array
+from fastlr.multifit.targets import solve_targets
 from fastlr.results import Fit
-from fastlr.targets import solve_targets
+from fastlr.runtime.types import Array
+from fastlr.validation.values import (
+    as_floats,
+    check_flag,
+    check_nonnegative,
+    check_number,
+    check_weights,
+    densified,
+)
 
 
-def read_targets(y: Any, n_rows: int) -> Array:
+def check_targets(y: Any, n_rows: int) -> Array:
     """Return `y` as a vector, or as a table with a column for each target."""
     require_target(y)
     targets = as_floats(densified(y), "y")
@@ -41,7 +41,7 @@ class LeastSquares(LinearRegressor, Summarized):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit to `y`, a vector or a table of targets. `offset` has the shape of `y`."""
-        read_flag(self.copy_X, "copy_X")
+        check_flag(self.copy_X, "copy_X")
         options = self._options()
         A = prepare_anywhere(X)
         features = describe_features(X, A.shape[1])
@@ -49,9 +49,12 @@ class LeastSquares(LinearRegressor, Summarized):
             from fastlr.estimators import cluster
 
             require_target(y)
-            targets, total_weight = cluster.read_targets(A, y, sample_weight)
+            targets, total_weight = cluster.check_targets(A, y, sample_weight)
         else:
-            targets, weights = read_targets(y, A.shape[0]), read_weights(sample_weight, A.shape[0])
+            targets, weights = (
+                check_targets(y, A.shape[0]),
+                check_weights(sample_weight, A.shape[0]),
+            )
             sample_weight, total_weight = None if sample_weight is None else weights, weights.sum()
         table = targets.reshape(len(targets), -1)
         count = table.shape[1]
@@ -207,7 +210,7 @@ class Ridge(LeastSquares):
                 "Number of targets and number of penalties do not correspond: "
                 f"y has {n_targets}, and alpha has {np.size(self.alpha)}."
             )
-        return 0.0, read_nonnegative(np.squeeze(self.alpha), "alpha", n_targets, "targets")
+        return 0.0, check_nonnegative(np.squeeze(self.alpha), "alpha", n_targets, "targets")
 
 
 class ElasticNet(LeastSquares):
@@ -297,12 +300,12 @@ class ElasticNet(LeastSquares):
 
     def _options(self) -> dict[str, Any]:
         if np.ndim(self.precompute) != 2:
-            read_flag(self.precompute, "precompute, unless it is a Gram matrix,")
+            check_flag(self.precompute, "precompute, unless it is a Gram matrix,")
         return solve_options(self)
 
     def _strengths(self, n_targets: int, total_weight: float) -> tuple[Any, Any]:
-        strength = read_number(self.alpha, "alpha") * total_weight
-        ratio = read_number(self.l1_ratio, "l1_ratio", 0, 1)
+        strength = check_number(self.alpha, "alpha") * total_weight
+        ratio = check_number(self.l1_ratio, "l1_ratio", 0, 1)
         return strength * ratio, strength * (1 - ratio)
 
     def _own_attributes(self, fits: list[Fit], total_weight: float) -> dict[str, Any]:

@@ -7,7 +7,13 @@ import numpy as np
 
 from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import ProbabilisticClassifier, describe_features
-from fastlr.estimators.labels import Labels, is_indicator, read_indicator, read_labels, row_weights
+from fastlr.estimators.labels import (
+    Labels,
+    check_indicator,
+    check_labels,
+    is_indicator,
+    row_weights,
+)
 from fastlr.estimators.solving import (
     fitted_attributes,
     solve_options,
@@ -16,11 +22,11 @@ from fastlr.estimators.solving import (
     warn_of_trouble,
 )
 from fastlr.estimators.summarizing import Summarized
-from fastlr.gate.blocks import is_dask
-from fastlr.gate.prepared import Prepared
-from fastlr.gate.values import SMALLEST, read_choice, read_flag, read_number
-from fastlr.multiclass import solve_columns, solve_each, solve_pairs
+from fastlr.multifit.classes import solve_columns, solve_each, solve_pairs
 from fastlr.results import Fit
+from fastlr.validation.blocks import is_dask
+from fastlr.validation.prepared import Prepared
+from fastlr.validation.values import SMALLEST, check_choice, check_flag, check_number
 
 # "auto" and "deprecated" were the defaults of older scikit-learn releases.
 _SCHEMES = {"ovr": "ovr", "ovo": "ovo"} | dict.fromkeys(
@@ -139,24 +145,24 @@ class LogisticRegression(LogisticClassifier):
 
         `offset` is added to the scores: a vector for two classes, else a column for each class.
         """
-        read_flag(unless_deprecated(self.dual, False), "dual")
-        read_number(unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
-        scheme = _SCHEMES[read_choice(self.multi_class, "multi_class", _SCHEMES)]
+        check_flag(unless_deprecated(self.dual, False), "dual")
+        check_number(unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
+        scheme = _SCHEMES[check_choice(self.multi_class, "multi_class", _SCHEMES)]
         C, ratio = self._penalty()
         options = solve_options(self) | {"l1": ratio / C, "l2": (1 - ratio) / C, "offset": offset}
         A = prepare_anywhere(X)
         features = describe_features(X, A.shape[1])
         on_workers = A.on_cluster and is_dask(y)
         if not on_workers and is_indicator(y):
-            fits = self._solve_labels(A, read_indicator(y, A.shape[0]), sample_weight, options)
+            fits = self._solve_labels(A, check_indicator(y, A.shape[0]), sample_weight, options)
             classes, scheme = np.arange(len(fits)), "multilabel"
         else:
             if on_workers:
                 from fastlr.estimators import cluster
 
-                labels = cluster.read_labels(A, y, sample_weight, self.class_weight)
+                labels = cluster.check_labels(A, y, sample_weight, self.class_weight)
             else:
-                labels = read_labels(y, A.shape[0], sample_weight, self.class_weight)
+                labels = check_labels(y, A.shape[0], sample_weight, self.class_weight)
             classes, scheme = labels.classes, "binary" if len(labels.classes) == 2 else scheme
             fits = self._solve_classes(A, labels, scheme, options)
         warn_of_trouble(fits, self.tol)
@@ -166,17 +172,17 @@ class LogisticRegression(LogisticClassifier):
 
     def _penalty(self) -> tuple[float, float]:
         """Return `C` and `l1_ratio`. As in scikit-learn, `penalty` overrules them."""
-        penalty = read_choice(
+        penalty = check_choice(
             self.penalty, "penalty", ("l1", "l2", "elasticnet", None, "deprecated")
         )
-        C = read_number(unless_deprecated(self.C, 1.0), "C", SMALLEST, np.inf)
-        if (alpha := read_number(self.alpha, "alpha")) != 1:
+        C = check_number(unless_deprecated(self.C, 1.0), "C", SMALLEST, np.inf)
+        if (alpha := check_number(self.alpha, "alpha")) != 1:
             if C != 1:
                 raise ValueError(f"Set either alpha or C, not both: alpha={alpha:g} and C={C:g}.")
             C = 1 / alpha if alpha else np.inf
         if penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        ratio = 0.0 if self.l1_ratio is None else read_number(self.l1_ratio, "l1_ratio", 0, 1)
+        ratio = 0.0 if self.l1_ratio is None else check_number(self.l1_ratio, "l1_ratio", 0, 1)
         if penalty is None:
             if C not in (1, np.inf) or ratio:
                 warnings.warn("penalty=None overrules C and l1_ratio.", stacklevel=3)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.gate.prepared import Prepared
-from fastlr.jit import Array
+from fastlr.runtime.types import Array
+from fastlr.validation.prepared import Prepared
 
 MAX_LISTED = 5
 

@@ -13,25 +13,25 @@ from fastlr.estimators.base import LinearRegressor, ProbabilisticClassifier
 from fastlr.estimators.labels import (
     COLUMN_VECTOR,
     Labels,
+    check_labels,
     encode,
-    read_labels,
     require_target,
     row_weights,
 )
 from fastlr.estimators.sgd_base import SGDModel
-from fastlr.gate.values import (
-    as_floats,
-    read_choice,
-    read_n_jobs,
-    read_offset,
-    read_vector,
-    read_weights,
-)
-from fastlr.jit import Array
 from fastlr.matrix.layouts import Layout, n_rows
-from fastlr.model.hinge import HingeLoss, OneVsRestLoss
-from fastlr.model.losses import AnyLoss, LogisticLoss, SquaredLoss
-from fastlr.model.problem import Samples
+from fastlr.objective.hinge import HingeLoss, OneVsRestLoss
+from fastlr.objective.losses import AnyLoss, LogisticLoss, SquaredLoss
+from fastlr.objective.problem import Samples
+from fastlr.runtime.types import Array
+from fastlr.validation.values import (
+    as_floats,
+    check_choice,
+    check_n_jobs,
+    check_offset,
+    check_vector,
+    check_weights,
+)
 
 _BINARY_LOSSES: dict[str, HingeLoss | LogisticLoss] = {
     "hinge": HingeLoss(),
@@ -109,8 +109,8 @@ class SGDClassifier(SGDModel, ProbabilisticClassifier):
         offset: Any = None,
     ) -> Self:
         """Fit to class labels. `offset` is added to the scores, with a column for each."""
-        layout, features = self._read_rows(X)
-        labels = read_labels(y, n_rows(layout), sample_weight, self.class_weight)
+        layout, features = self._check_rows(X)
+        labels = check_labels(y, n_rows(layout), sample_weight, self.class_weight)
         task = self._task(layout, labels, offset)
         return self._fit(*task, (coef_init, intercept_init), classes_=labels.classes, **features)
 
@@ -134,7 +134,7 @@ class SGDClassifier(SGDModel, ProbabilisticClassifier):
                 "class_weight 'balanced' is not supported for partial_fit, since a batch cannot "
                 "tell how common the classes are. Pass a dict, as from compute_class_weight."
             )
-        layout, features = self._read_batch(X)
+        layout, features = self._check_batch(X)
         classes = self._stream_classes(classes)
         codes = _codes_among(classes, *encode(y, n_rows(layout)))
         weights = row_weights(classes, codes, sample_weight, self.class_weight)
@@ -161,13 +161,13 @@ class SGDClassifier(SGDModel, ProbabilisticClassifier):
         return given
 
     def _task(self, X: Layout, labels: Labels, offset: Any) -> tuple[Samples, AnyLoss]:
-        read_n_jobs(self.n_jobs)
-        binary = _BINARY_LOSSES[read_choice(self.loss, "loss", _BINARY_LOSSES)]
+        check_n_jobs(self.n_jobs)
+        binary = _BINARY_LOSSES[check_choice(self.loss, "loss", _BINARY_LOSSES)]
         classes, codes, weights = labels
         n = len(classes)
         loss = binary if n == 2 else OneVsRestLoss(binary, n, binary.max_curvature)
         weights = np.ones(len(codes)) if weights is None else weights
-        offsets = read_offset(offset, len(codes), loss.width())
+        offsets = check_offset(offset, len(codes), loss.width())
         return Samples(X, codes.astype(np.float64), weights, offsets), loss
 
     def _held_out_rows(self, y: Array, fraction: float, seed: int) -> Array:
@@ -211,7 +211,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         offset: Any = None,
     ) -> Self:
         """Fit to one target. `offset` is added to the predictions."""
-        layout, features = self._read_rows(X)
+        layout, features = self._check_rows(X)
         task = self._task(layout, y, sample_weight, offset)
         return self._fit(*task, (coef_init, intercept_init), **features)
 
@@ -225,17 +225,17 @@ class SGDRegressor(SGDModel, LinearRegressor):
         intercept_init: Any = None,
     ) -> Self:
         """Pass over a batch once. See `SGDClassifier.partial_fit`."""
-        layout, features = self._read_batch(X)
+        layout, features = self._check_batch(X)
         task = self._task(layout, y, sample_weight, offset)
         return self._partial_fit(*task, (coef_init, intercept_init), **features)
 
     def _task(self, X: Layout, y: Any, sample_weight: Any, offset: Any) -> tuple[Samples, AnyLoss]:
-        read_choice(self.loss, "loss", ("squared_error",))
+        check_choice(self.loss, "loss", ("squared_error",))
         require_target(y)
         n, y = n_rows(X), as_floats(y, "y")
         if y.shape == (n, 1):
             warnings.warn(COLUMN_VECTOR, DataConversionWarning, stacklevel=3)
-        rows = read_vector(y, "y", n), read_weights(sample_weight, n), read_offset(offset, n, 1)
+        rows = check_vector(y, "y", n), check_weights(sample_weight, n), check_offset(offset, n, 1)
         return Samples(X, *rows), SquaredLoss()
 
     def _as_coef(self, table: Array) -> Array:

@@ -9,26 +9,32 @@ from sklearn.exceptions import ConvergenceWarning
 from fastlr.estimators.base import describe_features
 from fastlr.estimators.sgd_parameters import SGDParameters
 from fastlr.estimators.summarizing import Summarized
-from fastlr.gate.blocks import is_dask, refuse_dask
-from fastlr.gate.matrix import read_matrix
-from fastlr.gate.prepared import Prepared
-from fastlr.gate.values import (
-    as_floats,
-    check_finite,
-    densified,
-    read_flag,
-    read_integer,
-    read_offset,
-    read_seed,
-)
-from fastlr.jit import Array
-from fastlr.lazy import lazy
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import multiply
-from fastlr.model.losses import AnyLoss
-from fastlr.model.problem import Samples
+from fastlr.objective.losses import AnyLoss
+from fastlr.objective.problem import Samples
+from fastlr.runtime.lazy import lazy
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.state import State
-from fastlr.streams import TRUSTED_ROWS, Stopping, first_state, learn_batch, learn_epochs
+from fastlr.solvers.sgd.training import (
+    TRUSTED_ROWS,
+    Stopping,
+    first_state,
+    learn_batch,
+    learn_epochs,
+)
+from fastlr.validation.blocks import is_dask, refuse_dask
+from fastlr.validation.matrix import check_matrix
+from fastlr.validation.prepared import Prepared
+from fastlr.validation.values import (
+    as_floats,
+    check_finite,
+    check_flag,
+    check_integer,
+    check_offset,
+    check_seed,
+    densified,
+)
 
 
 class SGDModel(SGDParameters, Summarized):
@@ -50,7 +56,7 @@ class SGDModel(SGDParameters, Summarized):
     def _held_out_score(self, y: Array, scores: Array, weights: Array) -> float:
         raise NotImplementedError
 
-    def _read_rows(self, X: Any, continuing: bool = False) -> tuple[Layout, dict[str, Any]]:
+    def _check_rows(self, X: Any, continuing: bool = False) -> tuple[Layout, dict[str, Any]]:
         """Return X by rows, and the attributes that describe its features."""
         if is_dask(X):
             refuse_dask()
@@ -58,7 +64,7 @@ class SGDModel(SGDParameters, Summarized):
             raise TypeError("The SGD estimators take X itself, not the result of prepare(X).")
         if continuing := continuing and self._is_fitted():
             self._check_names(X)
-        layout = read_matrix(X)
+        layout = check_matrix(X)
         if continuing:
             self._check_width(layout.n_columns)
         if continuing and hasattr(self, "n_features_in_"):
@@ -66,26 +72,26 @@ class SGDModel(SGDParameters, Summarized):
             return layout, {name: getattr(self, name) for name in names if hasattr(self, name)}
         return layout, describe_features(X, layout.n_columns)
 
-    def _read_batch(self, X: Any) -> tuple[Layout, dict[str, Any]]:
-        self._read_stopping()
-        if self._read_validation_fraction():
+    def _check_batch(self, X: Any) -> tuple[Layout, dict[str, Any]]:
+        self._check_stopping()
+        if self._check_validation_fraction():
             raise ValueError("early_stopping should be False with partial_fit.")
-        return self._read_rows(X, continuing=True)
+        return self._check_rows(X, continuing=True)
 
     def _fit(self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any) -> Self:
         shape = loss.width(), samples.X.n_columns
-        recipe, stopping = self._read_recipe(loss, shape[1]), self._read_stopping()
+        recipe, stopping = self._check_recipe(loss, shape[1]), self._check_stopping()
         if recipe.factors:
             recipe.factors(np.arange(shape[1]))  # checks them all
-        fraction, seed = self._read_validation_fraction(), read_seed(self.random_state)
+        fraction, seed = self._check_validation_fraction(), check_seed(self.random_state)
         if fraction:
             samples, stopping = self._hold_out(samples, stopping, fraction, seed)
-        warm = read_flag(self.warm_start, "warm_start") and self._is_fitted()
+        warm = check_flag(self.warm_start, "warm_start") and self._is_fitted()
         if warm and self._coef_table().shape == shape:
             inits = self._current_unless(*inits)
-        start, n_rows = _read_start(*inits, shape), len(samples.y)
-        state = first_state(samples, recipe, *self._read_structure(), start, n_rows)
-        verbose = read_integer(self.verbose, "verbose", 0)
+        start, n_rows = _check_start(*inits, shape), len(samples.y)
+        state = first_state(samples, recipe, *self._check_structure(), start, n_rows)
+        verbose = check_integer(self.verbose, "verbose", 0)
         n_iter, converged = learn_epochs(
             state, samples, recipe, self._shuffling(seed), stopping, verbose
         )
@@ -103,16 +109,16 @@ class SGDModel(SGDParameters, Summarized):
         self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any
     ) -> Self:
         shape = loss.width(), samples.X.n_columns
-        recipe, structure = self._read_recipe(loss, shape[1]), self._read_structure()
+        recipe, structure = self._check_recipe(loss, shape[1]), self._check_structure()
         if inits[0] is None and inits[1] is None and self._can_resume(*structure):
             state = self._state
         else:
-            start = _read_start(
+            start = _check_start(
                 *(self._current_unless(*inits) if self._is_fitted() else inits), shape
             )
             state = first_state(samples, recipe, *structure, start, TRUSTED_ROWS)
         t = getattr(self, "t_", 1.0) + len(samples.y)
-        seed = self._shuffling(read_seed(self.random_state))
+        seed = self._shuffling(check_seed(self.random_state))
         learn_batch(state, samples, recipe, seed, lambda: self._adopt(state, 1, False, t, **known))
         return self
 
@@ -175,9 +181,9 @@ class SGDModel(SGDParameters, Summarized):
     def _scores(self, X: Any, offset: Any = None) -> Array:
         if not self._coef_is_unread():
             return super()._scores(X, offset)
-        scores = self._state.scores(self._read_rows(X, continuing=True)[0])
+        scores = self._state.scores(self._check_rows(X, continuing=True)[0])
         scores += self.intercept_ - self._state.intercept
-        return scores if offset is None else scores + read_offset(offset, *scores.shape)
+        return scores if offset is None else scores + check_offset(offset, *scores.shape)
 
     def __getstate__(self) -> dict[str, Any]:
         saved = {"_state": self._state.save()} if hasattr(self, "_state") else {}
@@ -189,7 +195,7 @@ class SGDModel(SGDParameters, Summarized):
             self._state = State.restore(state["_state"])
 
 
-def _read_start(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:
+def _check_start(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:
     """Return a table with a row per feature and then the intercept, if either is given."""
     if coef is None and intercept is None:
         return None

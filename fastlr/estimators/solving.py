@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from fastlr.gate.values import densified, read_choice, read_flag, read_integer
 from fastlr.results import Fit
 from fastlr.solvers.registry import METHODS
+from fastlr.validation.values import check_choice, check_flag, check_integer, densified
 
 # scikit-learn's names for methods that fastlr lacks. They mean "auto".
 FOREIGN_SOLVERS = ("liblinear", "svd", "cholesky", "lsqr", "sparse_cg")
@@ -42,17 +42,17 @@ def unless_deprecated(value: Any, default: Any) -> Any:
 def solve_options(estimator: Any) -> dict[str, Any]:
     """Return the options of `solve` that mean the same for every estimator."""
     parameters = vars(estimator)
-    solver = read_choice(estimator.solver, "solver", (*METHODS, *FOREIGN_SOLVERS))
+    solver = check_choice(estimator.solver, "solver", (*METHODS, *FOREIGN_SOLVERS))
     return {name: parameters[name] for name in _PASSED_ON if name in parameters} | {
         "solver": "auto" if solver in FOREIGN_SOLVERS else solver,
-        "intercept": read_flag(estimator.fit_intercept, "fit_intercept"),
-        "verbose": read_integer(estimator.verbose, "verbose", 0),
+        "intercept": check_flag(estimator.fit_intercept, "fit_intercept"),
+        "verbose": check_integer(estimator.verbose, "verbose", 0),
     }
 
 
 def warm_starts(estimator: Any, n_fits: int, shape: tuple[int, int]) -> list[Any] | None:
     """Cut the current model into a start for each fit, if it is wanted and still has this shape."""
-    wanted = read_flag(getattr(estimator, "warm_start", False), "warm_start")
+    wanted = check_flag(getattr(estimator, "warm_start", False), "warm_start")
     if not (wanted and hasattr(estimator, "coef_")):
         return None
     coef = np.atleast_2d(densified(estimator.coef_))

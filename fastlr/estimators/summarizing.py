@@ -7,11 +7,11 @@ from sklearn.base import is_classifier
 
 from fastlr.api import prepare
 from fastlr.estimators.base import LinearModel
-from fastlr.estimators.labels import read_labels, require_target
-from fastlr.gate.values import densified
-from fastlr.inference import summarize
-from fastlr.jit import Array
-from fastlr.summary import Summary
+from fastlr.estimators.labels import check_labels, require_target
+from fastlr.inference.covariance import summarize
+from fastlr.inference.summary import Summary
+from fastlr.runtime.types import Array
+from fastlr.validation.values import densified
 
 _PENALIZED = (
     "the fit is penalized, which biases the coefficients towards zero. For inference, fit {} to "
@@ -94,7 +94,7 @@ class Summarized(LinearModel):
         if not is_classifier(self):
             return {"loss": "squared", "y": y, "sample_weight": sample_weight}
         fitted = np.asarray(self.classes_).tolist()
-        classes, codes, weights = read_labels(y, n_rows, sample_weight, self.class_weight)
+        classes, codes, weights = check_labels(y, n_rows, sample_weight, self.class_weight)
         if classes.tolist() != fitted:
             raise ValueError(f"y has the classes {classes[:10].tolist()}, but the model {fitted}.")
         return {"loss": "logistic", "y": codes, "sample_weight": weights}

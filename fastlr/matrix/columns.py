@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import STINT_ENTRIES, Array, count_bits, inline, kernel
 from fastlr.matrix.layouts import (
     CsrRows,
     DenseRows,
@@ -23,7 +22,9 @@ from fastlr.matrix.layouts import (
     to_scipy,
 )
 from fastlr.matrix.rows import following, walk
-from fastlr.threads import Pool
+from fastlr.runtime.jit import STINT_ENTRIES, count_bits, inline, kernel
+from fastlr.runtime.threads import Pool
+from fastlr.runtime.types import Array
 
 
 def column_counts(X: Layout) -> Array:

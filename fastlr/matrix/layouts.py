@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.jit import Array, generic, prefetch
+from fastlr.runtime.jit import generic, prefetch
+from fastlr.runtime.types import Array
 
 
 class CsrRows(NamedTuple):

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.jit import STINT_ENTRIES, Array, inline, kernel
 from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
@@ -21,7 +20,9 @@ from fastlr.matrix.layouts import (
     to_scipy,
 )
 from fastlr.matrix.rows import add_row, add_scaled, dot_row, following
-from fastlr.threads import Pool
+from fastlr.runtime.jit import STINT_ENTRIES, inline, kernel
+from fastlr.runtime.threads import Pool
+from fastlr.runtime.types import Array
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
 BLAS_ADVANTAGE = 12  # multiply-adds that BLAS does in the time of one in a sparse loop

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import Array, add_four, inline, prefetch
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
+from fastlr.runtime.jit import add_four, inline, prefetch
+from fastlr.runtime.types import Array
 
 LINE = np.uint64(8)  # entries whose float64 values fill a cache line
 HEAD = np.uint64(24)  # entries that `prefetch_row` loads

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import add, iadd
 from typing import Any, Protocol
 
-from fastlr.threads import Pool
+from fastlr.runtime.threads import Pool
 
 
 class Shards(Protocol):

@@ -17,16 +17,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr import memory
-from fastlr.jit import Array
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.linalg.cholesky import conjugate_gradient
 from fastlr.matrix.shards import LocalShards
-from fastlr.model.losses import Loss
-from fastlr.model.objective import Line, Point
-from fastlr.model.penalty import Penalty
-from fastlr.model.problem import Problem, Samples
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.linear import conjugate_gradient
-from fastlr.threads import Pool
+from fastlr.objective.losses import Loss
+from fastlr.objective.penalty import Penalty
+from fastlr.objective.point import Line, Point
+from fastlr.objective.problem import Problem, Samples
+from fastlr.runtime import memory
+from fastlr.runtime.threads import Pool
+from fastlr.runtime.types import Array
 
 RELAXATION = 1.7
 FIRST_STIFFNESS = 0.1  # of the springs, as a share of the curvature

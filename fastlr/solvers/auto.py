@@ -10,21 +10,21 @@ from math import inf, log
 
 import numpy as np
 
-from fastlr import memory
+from fastlr.convergence.iterate import FRUGAL_SIDE, Iterate, Settings, Solver
 from fastlr.matrix.layouts import slice_rows
 from fastlr.matrix.products import BLAS_ADVANTAGE, row_norms
-from fastlr.model.objective import FEW_COLUMNS, Point
-from fastlr.model.problem import Problem
+from fastlr.objective.point import FEW_COLUMNS, Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime import memory
 from fastlr.solvers import covariance
 from fastlr.solvers.cd.outer import cd
 from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.gd import gd
-from fastlr.solvers.iterate import FRUGAL_SIDE, Iterate, Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.quasi_newton import lbfgs
 from fastlr.solvers.row_space import row_space
-from fastlr.solvers.small import small, suits_small
+from fastlr.solvers.small_newton import small, suits_small
 from fastlr.solvers.stiff_rows import StiffRows, can_factor
 
 NEWTON_ITERATIONS = 6

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from fastlr import memory
-from fastlr.jit import CALL_COST, Array
+from fastlr.convergence.bounds import EPSILON, LEAST_BALANCED, error_above, gap
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.linalg.active_set import Face
 from fastlr.matrix.products import gram, multiply_transposed
-from fastlr.model.objective import FEW_COLUMNS, Point
-from fastlr.model.penalty import Penalty
-from fastlr.model.problem import EXACT_FIT, Problem
-from fastlr.solvers.cd.face import Face
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.stopping import EPSILON, LEAST_BALANCED, error_above, gap
+from fastlr.objective.penalty import Penalty
+from fastlr.objective.point import FEW_COLUMNS, Point
+from fastlr.objective.problem import EXACT_FIT, Problem
+from fastlr.runtime import memory
+from fastlr.runtime.jit import CALL_COST
+from fastlr.runtime.types import Array
 
 ENTRIES_PER_CELL = 8  # the least for a large Gram matrix to be small beside X
 PASSES_SAVED = 5  # in each fit

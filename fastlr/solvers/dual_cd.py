@@ -17,18 +17,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, in_register, inline, kernel
+from fastlr.convergence.bounds import gap
+from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
+from fastlr.matrix.row_order import coming_row, next_row, records, stints
 from fastlr.matrix.rows import add_scaled, dot_row, walk
-from fastlr.model.curvature import curve, damp, trace
-from fastlr.model.losses import Loss, evaluate, evaluate_rows, width
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.row_order import coming_row, next_row, records, stints
-from fastlr.solvers.shuffle import Shuffler
-from fastlr.solvers.stopping import gap
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.hessian import curve, damp, trace
+from fastlr.objective.losses import Loss, evaluate, evaluate_rows, width
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime.jit import in_register, inline, kernel
+from fastlr.runtime.types import Array
 
 # A row's record: its scores u, its slopes a, and then these.
 TARGET, WEIGHT, NORM, STIFFNESS = range(4)
@@ -74,7 +75,7 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     def visit(order: Array, cold: bool = False) -> float:
         return sum(
             _epoch(X, problem.loss, offset, stint, *ties.state(), rows, cold, scratch)
-            for stint in stints(shuffler.shuffle(order), problem)
+            for stint in stints(shuffler.shuffle(order), X, n)
         )
 
     value = last_gain = np.inf

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.model.objective import Point
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.scaling import Scaling, guess_error
+from fastlr.convergence.bounds import guess_error
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.linalg.preconditioners import Scaling
+from fastlr.objective.point import Point
 
 MEMORY = 10  # these steps work best when the objective only has to beat its recent worst
 

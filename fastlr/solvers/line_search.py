@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastlr.model.objective import Line, Point
-from fastlr.solvers.stopping import EPSILON
+from fastlr.convergence.bounds import EPSILON
+from fastlr.objective.point import Line, Point
 
 SUFFICIENT_DECREASE = 0.1
 SANE_REACH = 20.0  # the change in log-odds to fall back on, after a step that was far too long

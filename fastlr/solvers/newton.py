@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.model.objective import Line, Point
-from fastlr.solvers.iterate import Iterate
+from fastlr.convergence.bounds import EPSILON, MAX_REACH, floor_from_model
+from fastlr.convergence.iterate import Iterate
+from fastlr.convergence.separation import Separation
+from fastlr.objective.point import Line, Point
+from fastlr.runtime.types import Array
 from fastlr.solvers.line_search import newton_length
-from fastlr.solvers.separation import Separation
-from fastlr.solvers.stopping import EPSILON, MAX_REACH, floor_from_model
 
 
 class Step(NamedTuple):

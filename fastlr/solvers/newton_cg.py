@@ -5,15 +5,15 @@ from itertools import islice
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.linear import Operator, conjugate_gradient
+from fastlr.convergence.bounds import EPSILON, least_curvatures
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.linalg.cholesky import Operator, conjugate_gradient
+from fastlr.linalg.preconditioners import Scaling
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime.types import Array
 from fastlr.solvers.newton import Move, Step, newton
-from fastlr.solvers.scaling import Scaling
 from fastlr.solvers.stiff_rows import Factoring, can_factor
-from fastlr.solvers.stopping import EPSILON, least_curvatures
 
 MAX_PRODUCTS = 2000  # for one model
 

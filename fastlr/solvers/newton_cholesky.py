@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.linear import Factor
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.linalg.cholesky import Factor
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime.types import Array
 from fastlr.solvers.newton import Move, Step, newton
 
 # If no row's log-odds have moved by more than this, the Hessian is within that share of itself.

@@ -12,12 +12,13 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import blas
 
-from fastlr.jit import Array
-from fastlr.model.objective import Line, Point
-from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.convergence.bounds import guess_error
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.linalg.cholesky import add_multiple
+from fastlr.linalg.preconditioners import Scaling, preconditioner
+from fastlr.objective.point import Line, Point
+from fastlr.runtime.types import Array
 from fastlr.solvers.line_search import best_length
-from fastlr.solvers.linear import add_multiple
-from fastlr.solvers.scaling import Scaling, guess_error, preconditioner
 
 LBFGS_MEMORY = 6
 RESCALE_AT = (8, 24, 72)  # iterations; the curvatures settle as the fit goes on

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr import memory
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
+from fastlr.convergence.driver import Observer, Outcome, StopTest, drive
+from fastlr.convergence.iterate import Settings, Solver
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime import memory
 from fastlr.solvers.admm import admm
 from fastlr.solvers.auto import auto, cd_at_any_size, second_order
-from fastlr.solvers.driver import Observer, Outcome, StopTest, drive
 from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.gd import gd
-from fastlr.solvers.iterate import Settings, Solver
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.quasi_newton import bfgs, cg, lbfgs

@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
+from fastlr.convergence.driver import StopTest, drive
+from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import dense_rows
 from fastlr.matrix.products import multiply_transposed, row_products
-from fastlr.model.objective import Point
-from fastlr.model.penalty import Penalty
-from fastlr.solvers.driver import StopTest, drive
-from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.objective.penalty import Penalty
+from fastlr.objective.point import Point
+from fastlr.runtime.threads import Pool
 from fastlr.solvers.newton_cholesky import newton_cholesky
-from fastlr.threads import Pool
 
 
 def row_space(start: Point, settings: Settings) -> Iterator[Iterate]:

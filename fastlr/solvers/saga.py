@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.jit import Array, in_register, inline, kernel
+from fastlr.convergence.bounds import gap
+from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import Layout, entry, is_dense, span
 from fastlr.matrix.products import column_moments, row_norms
+from fastlr.matrix.row_order import coming_row, next_row, records, stints
 from fastlr.matrix.rows import dot_row, walk
-from fastlr.model.losses import Loss, evaluate, width
-from fastlr.model.objective import Point
-from fastlr.model.penalty import shrink
-from fastlr.solvers.iterate import Iterate, Settings
-from fastlr.solvers.row_order import coming_row, next_row, records, stints
-from fastlr.solvers.shuffle import Shuffler
-from fastlr.solvers.stopping import gap
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.losses import Loss, evaluate, width
+from fastlr.objective.penalty import shrink
+from fastlr.objective.point import Point
+from fastlr.runtime.jit import in_register, inline, kernel
+from fastlr.runtime.types import Array
 
 # Steps, over the largest curvature that a visit can have. Only the squared loss always has it.
 STEP, TIGHT_STEP = 0.65, 0.45
@@ -75,7 +76,7 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
         order = next(orders)
         loss = sum(
             _epoch(X, problem.loss, offset, stint, features, rows, *scratch)
-            for stint in stints(order, problem)
+            for stint in stints(order, X, n_scores)
         )
         table, average = features[:, :n_scores].copy(), features[:, n_scores : 2 * n_scores].copy()
         value = max(loss + problem.penalty.value(table), 1e-300)

@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.lazy import lazy
+from fastlr.linalg.sparse_cholesky import Elimination, elimination_cost, has_short_rows
 from fastlr.matrix.columns import column_counts, select_rows
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import column_moments, row_norms
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
-from fastlr.solvers.elimination import Elimination, elimination_cost, has_short_rows
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime.lazy import lazy
+from fastlr.runtime.types import Array
 
 STIFF = 3.0  # a row's curvature over the penalty's, along the row
 LEAST_SHARE = 0.5  # of all curvature, that the stiff rows must hold

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr.matrix import cluster
+from fastlr.dask import shards as cluster
 from fastlr.solvers.cd import products
 from tests.cluster.local import PATIENCE, in_blocks, local_client
 from tests.reference import Reference, make_data

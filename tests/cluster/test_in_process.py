@@ -10,9 +10,10 @@ import pytest
 from sklearn.preprocessing import OneHotEncoder
 
 import fastlr
-from fastlr import api, threads
-from fastlr.gate.problem import build_problem
+from fastlr import api
+from fastlr.runtime import threads
 from fastlr.solvers.cd import products
+from fastlr.validation.problem import build_problem
 from tests.core.problems import draw_problem
 from tests.reference import Reference, draw_targets, make_data
 

@@ -6,14 +6,15 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import fastlr
-from fastlr.matrix.chosen import Chosen, exact_columns
+from fastlr.linalg import active_set as face
+from fastlr.linalg import sparse_cholesky as elimination
+from fastlr.linalg.low_rank import MOST_PEAK, Sketch
+from fastlr.linalg.sparse_cholesky import Elimination
+from fastlr.matrix.column_subset import Chosen, exact_columns
 from fastlr.matrix.columns import ByColumns
-from fastlr.model.penalty import Penalty
-from fastlr.solvers import elimination
-from fastlr.solvers.cd import face, hessians
-from fastlr.solvers.cd.sketch import MOST_PEAK, Sketch
-from fastlr.solvers.elimination import Elimination
-from fastlr.threads import Pool
+from fastlr.objective.penalty import Penalty
+from fastlr.runtime.threads import Pool
+from fastlr.solvers.cd import hessians
 from tests.reference import Reference, draw_targets
 
 

@@ -6,14 +6,14 @@ import scipy.sparse as sp
 from scipy.special import expit, log_expit
 
 import fastlr
-from fastlr.gate.matrix import read_matrix
 from fastlr.matrix import products
 from fastlr.matrix.columns import ByColumns, select_columns
 from fastlr.matrix.layouts import slice_rows, to_dense
-from fastlr.model import curvature
-from fastlr.model.losses import LogisticLoss, evaluate_rows
-from fastlr.solvers.shuffle import Shuffler
-from fastlr.threads import Pool
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective import hessian as curvature
+from fastlr.objective.losses import LogisticLoss, evaluate_rows
+from fastlr.runtime.threads import Pool
+from fastlr.validation.matrix import check_matrix
 
 
 @pytest.fixture(params=["csr", "ones", "dense"])
@@ -22,7 +22,7 @@ def matrix(request):
     rng = np.random.default_rng(0)
     stored = rng.random((50, 90)) < rng.choice([0, 0.02, 0.02, 0.02, 0.4], (50, 1))
     array = stored * (1.0 if request.param == "ones" else rng.normal(size=stored.shape))
-    layout = read_matrix(array if request.param == "dense" else sp.csr_array(array))
+    layout = check_matrix(array if request.param == "dense" else sp.csr_array(array))
     return slice_rows(layout, slice(5, 50)), np.column_stack([array[5:], np.ones(45)])
 
 
@@ -43,7 +43,7 @@ def test_products(matrix, width):
 def test_dense_products_count_every_row_once(n_rows):
     rng = np.random.default_rng(1)
     A = np.column_stack([rng.normal(size=(n_rows, 5)), np.ones(n_rows)])
-    X, table, factors = read_matrix(A[:, :-1]), rng.random((6, 2)), rng.random((n_rows, 2))
+    X, table, factors = check_matrix(A[:, :-1]), rng.random((6, 2)), rng.random((n_rows, 2))
     np.testing.assert_allclose(products.multiply(X, table), A @ table)
     np.testing.assert_allclose(products.multiply_transposed(X, factors), A.T @ factors)
 

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import fastlr
-from fastlr import memory
+from fastlr.runtime import memory
 
 N_ROWS, N_COLUMNS, ROW_LENGTH = 2000, 3000, 500
 VECTORS = 8 * 60 * (N_ROWS + N_COLUMNS)  # bytes; less than the indices of X alone

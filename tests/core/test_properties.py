@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from scipy.special import expit, softmax
 
 import fastlr
-from fastlr.gate.matrix import read_operand
-from fastlr.scores import linear_scores
+from fastlr.estimators.prediction import linear_scores
 from fastlr.solvers.registry import METHODS
+from fastlr.validation.matrix import check_operand
 
 seeded = settings(
     max_examples=60,
@@ -137,5 +137,5 @@ def test_every_solver_is_honest_and_writes_to_no_input(problem, solver):
 def test_prediction_equals_the_plain_product(problem, container):
     fit = optimum(problem)
     W = np.atleast_2d(fit.coef)
-    scores = linear_scores(read_operand(container(problem["X"])), W, fit.intercept)
+    scores = linear_scores(check_operand(container(problem["X"])), W, fit.intercept)
     assert_allclose(scores, problem["X"] @ W.T + fit.intercept, atol=1e-12)

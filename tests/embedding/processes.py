@@ -10,7 +10,7 @@ ROOT = Path(__file__).absolute().parents[2]
 
 # For a script: `compiled` and `loaded` gather the names of kernels, by where they came from.
 COUNT_KERNELS = """
-from fastlr.cache import KernelCache
+from fastlr.runtime.cache import KernelCache
 compiled, loaded, load = [], [], KernelCache.load_overload
 def count(self, signature, context):
     result = load(self, signature, context)

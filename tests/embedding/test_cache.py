@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import fastlr
-from fastlr import cache
-from fastlr.jit import inline, kernel
+from fastlr.runtime import cache
+from fastlr.runtime.jit import inline, kernel
 from tests.embedding.processes import COUNT_KERNELS, run
 
 
@@ -88,7 +88,7 @@ def test_second_folder_serves_when_the_first_cannot(monkeypatch, unwritable, tmp
 def test_bounds_checks_reach_helpers_and_intrinsics_past_a_warm_cache(monkeypatch, tmp_path):
     script = """
         import numpy as np, pytest
-        from fastlr.jit import add_four, kernel
+        from fastlr.runtime.jit import add_four, kernel
         from tests.embedding.test_cache import pick
         values = np.zeros(9)[:5]
         pytest.raises(IndexError, kernel(pick), values, 5)
@@ -104,12 +104,12 @@ def test_upgrade_of_another_file_is_not_run_stale(tmp_path):
     package = tmp_path / "fastlr"
     shutil.copytree(cache.PACKAGE, package, ignore=shutil.ignore_patterns("*.kernel"))
     (package / "outer.py").write_text(
-        "from fastlr.inner import version\nfrom fastlr.jit import kernel\n"
+        "from fastlr.inner import version\nfrom fastlr.runtime.jit import kernel\n"
         "@kernel\ndef answer(): return version()"
     )
     for number in "1", "22":
         (package / "inner.py").write_text(
-            f"from fastlr.jit import inline\n@inline\ndef version(): return {number}"
+            f"from fastlr.runtime.jit import inline\n@inline\ndef version(): return {number}"
         )
         script = "from fastlr.outer import answer; print(answer())"
         assert run(script, root=tmp_path, NUMBA_CACHE_DIR="") == number

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr import threads
+from fastlr.runtime import threads
 from fastlr.solvers.registry import METHODS
 from tests.embedding.processes import run
 from tests.reference import Reference, make_data
@@ -102,7 +102,7 @@ def test_import_and_fits_leave_the_process_as_it_was():
 
         before = state()
         import fastlr
-        fastlr.threads.ENTRIES_PER_THREAD = 1
+        fastlr.runtime.threads.ENTRIES_PER_THREAD = 1
         for solver in fastlr.solvers.registry.METHODS:
             fastlr.solve(*make_data(), solver=solver, max_iter=3, n_jobs=2)
         print([name for name, value in state().items() if value != before[name]])

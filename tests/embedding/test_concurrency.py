@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import fastlr
-from fastlr import threads
+from fastlr.runtime import threads
 from tests.embedding.processes import run
 from tests.reference import make_data
 
@@ -104,10 +104,10 @@ def test_fork_after_a_fit_during_a_fit_and_during_a_compile():
         from numba.core import event
         from threadpoolctl import threadpool_info
         import fastlr
-        from fastlr.jit import kernel
+        from fastlr.runtime.jit import kernel
         from tests.reference import make_data
 
-        fastlr.threads.ENTRIES_PER_THREAD = 1
+        fastlr.runtime.threads.ENTRIES_PER_THREAD = 1
         fit = lambda **options: fastlr.solve(*make_data(), n_jobs=2, **options).objective
         blas = lambda: [each["num_threads"] for each in threadpool_info()]
         expected, inside, forked = (fit(), blas()), threading.Event(), threading.Event()
@@ -150,7 +150,7 @@ def test_loky_workers_share_the_cores(monkeypatch):
         def threads_of_a_fit():
             import fastlr
             from tests.reference import make_data
-            fastlr.threads.ENTRIES_PER_THREAD = 1
+            fastlr.runtime.threads.ENTRIES_PER_THREAD = 1
             seen = set()
             fit = fastlr.solve(*make_data(), callback=lambda _: seen.update(threading.enumerate()))
             return fit.converged and 1 + sum(each.name.startswith("fastlr") for each in seen)

@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fastlr import LogisticRegression, threads
+from fastlr import LogisticRegression
+from fastlr.runtime import threads
 
 RNG = np.random.default_rng(0)
 DENSE = RNG.integers(-3, 4, (40, 6)) * (RNG.random((40, 6)) < 0.5) * 1.0

@@ -9,8 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr import multiclass, targets, threads
-from fastlr.jobs import run_jobs
+from fastlr.multifit import classes as multiclass
+from fastlr.multifit import targets
+from fastlr.multifit.jobs import run_jobs
+from fastlr.runtime import threads
 from tests.reference import make_data
 
 X, Y = make_data("softmax", n_classes=4)

@@ -16,8 +16,9 @@ from sklearn.utils.estimator_checks import (
 )
 
 import fastlr
-from fastlr import ElasticNetCV, LassoCV, LogisticRegressionCV, threads
-from fastlr.selection import continuation
+from fastlr import ElasticNetCV, LassoCV, LogisticRegressionCV
+from fastlr.multifit import continuation
+from fastlr.runtime import threads
 from tests.reference import make_data
 
 RNG = np.random.default_rng(0)

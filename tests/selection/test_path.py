@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr import threads
-from fastlr.selection import screening
+from fastlr.multifit import screening
+from fastlr.runtime import threads
 from fastlr.solvers import covariance
 from tests.reference import Reference, make_data
 

@@ -7,7 +7,8 @@ import pytest
 import scipy.sparse as sp
 
 import fastlr
-from fastlr.selection import continuation, tracking
+from fastlr.multifit import continuation
+from fastlr.multifit import predictor_corrector as tracking
 from tests.core.problems import KINDS, draw_problem
 from tests.reference import Reference, make_data
 

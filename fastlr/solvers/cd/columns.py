@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel
-from fastlr.matrix.chosen import Chosen, Columns, dot_column, next_column, packed_columns
+from fastlr.linalg.cholesky import conjugate_gradient
+from fastlr.linalg.low_rank import Sketch
+from fastlr.matrix.column_subset import Chosen, Columns, dot_column, next_column, packed_columns
 from fastlr.matrix.layouts import entry, span
 from fastlr.matrix.rows import walk
-from fastlr.model.curvature import TINY, row_diagonals
-from fastlr.model.objective import Point
+from fastlr.objective.hessian import TINY, row_diagonals
+from fastlr.objective.point import Point
+from fastlr.runtime.jit import inline, kernel
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.model import Coordinates, Model, targets_on_face, update
-from fastlr.solvers.cd.sketch import Sketch
-from fastlr.solvers.linear import conjugate_gradient
 
 PRUNING_PASSES = 6  # what it costs to copy the columns without their negligible entries
 

@@ -5,10 +5,10 @@ Under a weak penalty such a support is all but singular, and conjugate gradients
 
 import numpy as np
 
-from fastlr.jit import Array
+from fastlr.linalg.sparse_cholesky import Elimination
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.columns import ColumnModel
 from fastlr.solvers.cd.model import first_zero
-from fastlr.solvers.elimination import Elimination
 
 MAX_PINS = 200  # coefficients held at zero, beyond which a new factorisation is cheaper
 

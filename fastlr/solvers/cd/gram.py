@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from fastlr.jit import Array, kernel
-from fastlr.model.objective import Point
-from fastlr.solvers.cd.face import Face, submatrix
+from fastlr.linalg.active_set import Face, submatrix
+from fastlr.objective.point import Point
+from fastlr.runtime.jit import kernel
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.model import Coordinates, Model, update
 
 

@@ -6,19 +6,20 @@ So columns come first, until the passes that they have been taking would have pa
 
 import numpy as np
 
-from fastlr import memory
-from fastlr.jit import CALL_COST, Array
-from fastlr.matrix.chosen import COLUMN_OVERHEAD
+from fastlr.convergence.iterate import FRUGAL_SIDE
+from fastlr.linalg.sparse_cholesky import elimination_cost, has_short_rows
+from fastlr.matrix.column_subset import COLUMN_OVERHEAD
 from fastlr.matrix.products import BLAS_ADVANTAGE
-from fastlr.model.objective import Point
-from fastlr.model.problem import Problem
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime import memory
+from fastlr.runtime.jit import CALL_COST
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.columns import ColumnModel
 from fastlr.solvers.cd.eliminated import EliminatedModel
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.model import Model
 from fastlr.solvers.cd.products import ProductModel, cluster_model
-from fastlr.solvers.elimination import elimination_cost, has_short_rows
-from fastlr.solvers.iterate import FRUGAL_SIDE
 
 USUAL_PASSES = 20.0  # over the columns of one model
 ELIMINATIONS = 2  # in one model

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastlr.jit import Array
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.model import Model
 
 MAX_ROUNDS = 8

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline
-from fastlr.model.objective import Point
-from fastlr.model.penalty import shrink
-from fastlr.solvers.stopping import EPSILON, gap
+from fastlr.convergence.bounds import EPSILON, gap
+from fastlr.objective.penalty import shrink
+from fastlr.objective.point import Point
+from fastlr.runtime.jit import inline
+from fastlr.runtime.types import Array
 
 MAX_PRODUCTS = 200  # in one solve on the support
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.model.objective import Point
+from fastlr.convergence.bounds import gap, least_curvatures
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.point import Point
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.hessians import Hessians
 from fastlr.solvers.cd.inner import minimise
 from fastlr.solvers.cd.working_set import choose, is_swamped
-from fastlr.solvers.iterate import Iterate, Settings
 from fastlr.solvers.newton import Move, Step, newton
-from fastlr.solvers.shuffle import Shuffler
-from fastlr.solvers.stopping import gap, least_curvatures
 
 LAST_GAIN = 1e-10  # an exact step that gains this share of the objective leaves about its square
 FIRST_DAMPING = 0.05  # as a share of the most curvature that a row can have

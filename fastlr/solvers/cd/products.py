@@ -6,12 +6,12 @@ while the signs change, and by conjugate gradients when they have settled.
 
 import numpy as np
 
-from fastlr.jit import Array
-from fastlr.model.objective import Point
+from fastlr.linalg.cholesky import conjugate_gradient
+from fastlr.linalg.preconditioners import Scaling
+from fastlr.objective.point import Point
+from fastlr.runtime.types import Array
 from fastlr.solvers.cd.gram import GramModel
 from fastlr.solvers.cd.model import Model, targets_on_face
-from fastlr.solvers.linear import conjugate_gradient
-from fastlr.solvers.scaling import Scaling
 
 MAX_GRAM_SIDE = 2000  # each block sends a Gram matrix, which then takes as long as many rounds
 STEPS_IN_SWEEP = 6

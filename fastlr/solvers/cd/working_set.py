@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from fastlr.jit import Array, kernel
-from fastlr.model.objective import FEW_COLUMNS, Point
+from fastlr.objective.point import FEW_COLUMNS, Point
+from fastlr.runtime.jit import kernel
+from fastlr.runtime.types import Array
 
 NEWCOMERS = 30  # may join the working set at once if dense; proportionally more if sparse
 WEAK = 0.2  # the most that a weak penalty adds, as a share of the objective

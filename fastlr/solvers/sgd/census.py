@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, span
+from fastlr.runtime.jit import inline, kernel, prefetch
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.records import CACHED, N_MOMENTS, PIVOT, SQUARES, SUM, Records
 from fastlr.solvers.sgd.state import Totals
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, kernel
 from fastlr.matrix.layouts import DenseRows, Layout, dense_rows, entry, span, sparse_rows
-from fastlr.solvers.row_order import next_row
+from fastlr.matrix.row_order import next_row
+from fastlr.runtime.jit import kernel
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.census import Census, mean_and_variance, scale_of
 from fastlr.solvers.sgd.records import PULL, STIFFNESS, TOTAL, Records
 from fastlr.solvers.sgd.state import Totals

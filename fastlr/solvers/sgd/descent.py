@@ -5,10 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from fastlr.jit import STINT_ENTRIES, Array
 from fastlr.matrix.layouts import slice_rows
-from fastlr.model.losses import SquaredLoss
-from fastlr.model.problem import Samples
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.losses import SquaredLoss
+from fastlr.objective.problem import Samples
+from fastlr.runtime.jit import STINT_ENTRIES
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.census import Census, add_target, take_census
 from fastlr.solvers.sgd.centring import choose_centring
 from fastlr.solvers.sgd.records import L1, L2, PULL, STIFFNESS, Average, Records, retune
@@ -16,7 +18,6 @@ from fastlr.solvers.sgd.rules import Profile, Recipe, choose_rule, level_at
 from fastlr.solvers.sgd.state import Batch, State
 from fastlr.solvers.sgd.steps import Upkeep, run_rows
 from fastlr.solvers.sgd.upkeep import start_upkeep, widen_records
-from fastlr.solvers.shuffle import Shuffler
 
 CENTRED_PER_CALL = 2**17  # entries, so that their copy stays in the cache
 SHORTEST_FADE = 32  # rows; for fewer, a call from Python takes far longer than they do

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastlr.jit import Array, generic, inline, kernel
-from fastlr.model.losses import AnyLoss, width
-from fastlr.model.penalty import shrink
+from fastlr.objective.losses import AnyLoss, width
+from fastlr.objective.penalty import shrink
+from fastlr.runtime.jit import generic, inline, kernel
+from fastlr.runtime.types import Array
 
 # Stored models depend on these layouts.
 STIFFNESS, PULL = range(2)  # the fields of `live`, with a pull for each score

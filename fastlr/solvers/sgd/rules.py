@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fastlr.jit import Array, inline
-from fastlr.model.losses import AnyLoss, SquaredLoss
+from fastlr.objective.losses import AnyLoss, SquaredLoss
+from fastlr.runtime.jit import inline
+from fastlr.runtime.types import Array
 
 SCHEDULES = ("auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl")
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.model.objective import Point
-from fastlr.solvers.iterate import Iterate, Settings
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.point import Point
 from fastlr.solvers.sgd.descent import Descent
 from fastlr.solvers.sgd.rules import Recipe
 from fastlr.solvers.sgd.state import State
-from fastlr.solvers.shuffle import Shuffler
 
 SETBACK = 0.8  # what is left of the step after an epoch that fails to lower the objective
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr import memory
-from fastlr.jit import Array, kernel
-from fastlr.lazy import lazy
 from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, frozen, n_entries, sparse_rows
 from fastlr.matrix.products import multiply
+from fastlr.runtime import memory
+from fastlr.runtime.jit import kernel
+from fastlr.runtime.lazy import lazy
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.records import (
     FROZEN,
     L1,

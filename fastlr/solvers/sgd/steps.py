@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlr.jit import Array, in_register, inline, kernel, prefetch
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
+from fastlr.matrix.row_order import coming_row, next_row
 from fastlr.matrix.rows import LINE
-from fastlr.model.losses import AnyLoss, evaluate, width
-from fastlr.model.penalty import shrink
-from fastlr.solvers.row_order import coming_row, next_row
+from fastlr.objective.losses import AnyLoss, evaluate, width
+from fastlr.objective.penalty import shrink
+from fastlr.runtime.jit import in_register, inline, kernel, prefetch
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.records import (
     CACHED,
     GRADIENTS,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastlr import memory
-from fastlr.jit import Array
 from fastlr.matrix.layouts import Layout, OnesRows
+from fastlr.runtime import memory
+from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.census import mean_and_variance
 from fastlr.solvers.sgd.records import GRADIENTS, L1, L2, N_MOMENTS, N_OWN, PIVOT, Records, retune
 from fastlr.solvers.sgd.rules import Recipe, Rule, level_at

@@ -1,0 +1,1 @@
+"""The driver and the certificate: the only code that says "converged"."""

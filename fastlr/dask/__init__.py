@@ -1,0 +1,1 @@
+"""All that knows of Dask. It is imported only for Dask input."""

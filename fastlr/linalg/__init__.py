@@ -1,0 +1,1 @@
+"""Conjugate gradients, factorisations and preconditioners, with no policy."""

@@ -1,0 +1,1 @@
+"""Many fits on one matrix: classes, labels, targets, paths and folds."""

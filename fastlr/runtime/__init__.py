@@ -1,0 +1,1 @@
+"""Numba's options and cache, threads, memory and costs."""

@@ -1,0 +1,176 @@
+"""Numba's decorators, with the options that every kernel shares."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic, lower_builtin, overload, register_jitable, type_callable
+
+from fastlr.runtime.cache import KernelCache
+from fastlr.runtime.types import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Python hears Ctrl-C only between kernels, so a slow pass is cut into stints of this many entries.
+STINT_ENTRIES = 20_000_000
+CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
+
+_OPTIONS = {
+    "error_model": "numpy",  # no check for zero, so that division vectorises
+    "fastmath": {"reassoc", "contract"},  # sums vectorise, and NaN and infinity keep their meaning
+    "_nrt": False,  # Python allocates, so kernels need no reference counts
+    "no_cfunc_wrapper": True,
+}
+_INLINED = {**_OPTIONS, "forceinline": True}
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for this lock for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+def kernel(function: Function) -> Function:
+    """Compile a loop that Python calls. It releases the GIL and must not allocate."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
+
+
+def inline(function: Function) -> Function:
+    """Let kernels call `function`. From Python it stays a plain function."""
+    return cast(Function, register_jitable(**_INLINED)(function))
+
+
+def generic(function: Function) -> Function:
+    """Let kernels call `function(owner, ...)` as the method of that name on a NamedTuple."""
+
+    @functools.wraps(function)
+    def select(owner: Any, *args: Any) -> Any:
+        return getattr(owner.instance_class, function.__name__)
+
+    overload(function, jit_options=_INLINED, strict=False)(select)
+    return function
+
+
+def add_four(target: Array, at: Any, factor: float, source: Array, start: Any) -> None:
+    """Add `factor` times four floats to four others, at flat positions, as one vector.
+
+    LLVM's own vector loops only pay from about 32 values, which is more classes than most have.
+    """
+    target.flat[at : at + 4] += factor * source.flat[start : start + 4]
+
+
+@intrinsic
+def _add_four(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        wide = ir.VectorType(ir.DoubleType(), 4)
+        pointers = [_address(context, builder, signature, args, k) for k in (0, 3)]
+        kinds = [ir.VectorType(context.get_data_type(a.dtype), 4) for a in (target, source)]
+        pointers = [
+            builder.bitcast(*pair)
+            for pair in zip(pointers, map(ir.PointerType, kinds), strict=True)
+        ]
+        old, values = (builder.fpext(builder.load(pointer, align=4), wide) for pointer in pointers)
+        factors = wide(None)
+        for lane in range(4):
+            factors = builder.insert_element(factors, args[2], cgutils.int32_t(lane))
+        product = builder.fmul(factors, values, flags=["contract"])
+        total = builder.fadd(old, product, flags=["contract"])
+        builder.store(builder.fptrunc(total, kinds[0]), pointers[0], align=4)
+
+    return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
+
+
+@overload(add_four, jit_options=_INLINED, strict=False)
+def _compile_add_four(target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
+    def checked(target: Any, at: Any, factor: Any, source: Any, start: Any) -> None:
+        if min(at, start) < 0 or at + 4 > target.size or start + 4 > source.size:
+            raise IndexError("index is out of bounds")
+        _add_four(target, at, factor, source, start)
+
+    def plain(target: Any, at: Any, factor: Any, source: Any, start: Any) -> None:
+        for lane in range(4):
+            target.flat[at + lane] += factor * source.flat[start + lane]
+
+    if not target.layout == source.layout == "C":  # flat positions are then not addresses
+        return plain
+    if numba.config.BOUNDSCHECK:  # Numba's own checks do not see raw pointers
+        return checked
+    return lambda target, at, factor, source, start: _add_four(target, at, factor, source, start)
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any, k: int) -> Any:
+    """Return the address of the element of argument k at the flat position in argument k + 1."""
+    data = context.make_array(signature.args[k])(context, builder, args[k]).data
+    return builder.gep(data, [args[k + 1]])
+
+
+def prefetch(array: Array, position: Any) -> None:
+    """Start to load the cache line at a flat `position`, which may be out of bounds."""
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, position: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args, 0), cgutils.voidptr_t)
+        read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        shape = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        call = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(call, [address, read, keep, as_data])
+
+    return numba.void(array, numba.intp), generate
+
+
+@overload(prefetch, jit_options=_INLINED, strict=False)
+def _compile_prefetch(array: Any, position: Any) -> Any:
+    return lambda array, position: _prefetch(array, position)
+
+
+def in_register(scratch: Array, n: int) -> Array:
+    """Return room like `scratch`, a row of n floats that holds nothing yet.
+
+    If n is 1 it is the kernel's own. Nothing can alias that, so it never has to touch memory.
+    """
+    return scratch
+
+
+@type_callable(in_register)
+def _type_in_register(_: Any) -> Any:
+    return lambda scratch, n: scratch
+
+
+@lower_builtin(in_register, numba.types.Array, numba.types.Integer)
+def _lower_in_register(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    own, data = (
+        context.make_array(signature.args[0])(context, builder),
+        cgutils.alloca_once(builder, ir.DoubleType()),
+    )
+    one, size = (context.get_constant(numba.intp, value) for value in (1, 8))
+    context.populate_array(
+        own, data=data, shape=[one, one], strides=[size, size], itemsize=size, meminfo=None
+    )
+    single = builder.icmp_signed("==", args[1], args[1].type(1))
+    return builder.select(single, own._getvalue(), args[0])
+
+
+def count_bits(word: Any) -> Any:
+    """Return how many bits of a uint64 are set."""
+    return word.bit_count()
+
+
+@intrinsic
+def _count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@overload(count_bits, jit_options=_INLINED, strict=False)
+def _compile_count_bits(word: Any) -> Any:
+    return lambda word: _count_bits(word)

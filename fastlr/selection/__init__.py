@@ -1,1 +1,0 @@
-"""Many penalties on one matrix: paths, and cross-validation of them."""
