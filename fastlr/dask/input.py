@@ -20,6 +20,7 @@ from fastlr.objective.problem import Samples, Sizes
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask, refuse_dask
+from fastlr.validation.frames import column_labels, column_precisions, is_frame, precision
 from fastlr.validation.matrix import check_matrix
 from fastlr.validation.prepared import Prepared, find_shifts, shift_columns
 from fastlr.validation.values import as_floats, densified
@@ -44,6 +45,8 @@ class PreparedBlocks(Prepared):
                 "X is a Dask array, and there is no distributed.Client to fit it on. Start one, "
                 "or pass X.compute() to fit in this process."
             ) from None
+        self.column_labels = column_labels(X)
+        self._precisions = column_precisions(X) if is_frame(X) else precision(X.dtype)
         grid = self._hold(as_matrix(X))
         shapes = self.client.gather(self.client.map(_shape, grid, pure=False))
         self._grid = [row for row, (height, _) in zip(grid, shapes, strict=True) if height]

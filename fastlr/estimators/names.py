@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 
 from fastlr.runtime.types import Array
+from fastlr.validation.frames import MAX_LISTED, column_labels
 from fastlr.validation.prepared import Prepared
-
-MAX_LISTED = 5
 
 
 def column_names(X: Any) -> Array | None:
     """Return the names, if X is a frame and they are all strings."""
-    if not hasattr(X, "columns") or isinstance(X, Prepared):
+    names = X.column_labels if isinstance(X, Prepared) else column_labels(X)
+    if names is None:
         return None
-    is_arrow = hasattr(type(X), "column_names")  # whose `columns` are the data
-    names = np.array(X.column_names if is_arrow else X.columns, object)
     are_strings = {issubclass(kind, str) for kind in set(map(type, names))}
     if len(are_strings) > 1:
         raise TypeError(

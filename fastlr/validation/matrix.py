@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.matrix.layouts import Layout, dense_rows, frozen, sparse_rows
+from fastlr.matrix.layouts import DenseRows, Layout, dense_rows, frozen, sparse_rows
 from fastlr.runtime import memory
 from fastlr.runtime.jit import kernel
 from fastlr.runtime.types import Array
+from fastlr.validation import frames
 from fastlr.validation.values import FLOATS, LARGEST, as_floats, check_finite
 
 MAX_SIDE = 2**31 - 1  # rows or columns; the number of stored entries has no limit
@@ -25,8 +26,8 @@ def check_operand(X: Any, order: str = "K") -> Any:
 
     An entry may be stored twice. `order` is that of a dense copy, should one be needed.
     """
-    if _is_sparse_frame(X):
-        X = X.sparse.to_coo()
+    if frames.is_sparse_frame(X):
+        X = frames.to_sparse(X)
     if not sp.issparse(X):
         array = as_floats(X, "X", keep_float32=True, order=order)
         _check_shape(array.shape)
@@ -55,13 +56,14 @@ def check_matrix(X: Any) -> Layout:
     return sparse_rows(X.indptr, X.indices[stored], values, int(X.shape[1]))
 
 
-def _is_sparse_frame(X: Any) -> bool:
-    return (
-        hasattr(X, "iloc")
-        and X.ndim == 2
-        and hasattr(X, "sparse")
-        and all(dtype.fill_value == 0 for dtype in X.dtypes)
-    )
+def check_precisions(X: Any, layout: Layout) -> Array | float:
+    """Return the machine epsilon of X as the caller held it: a number, or one for each column."""
+    if frames.is_frame(X):
+        return frames.column_precisions(X)
+    if isinstance(getattr(X, "dtype", None), np.dtype):
+        return frames.precision(X.dtype)
+    assert isinstance(layout, DenseRows)  # it comes from lists or a tensor, and keeps float32
+    return frames.precision(layout.values.dtype)
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -27,7 +27,8 @@ from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask, refuse_dask
-from fastlr.validation.matrix import check_matrix
+from fastlr.validation.frames import column_labels
+from fastlr.validation.matrix import check_matrix, check_precisions
 
 SAMPLE_ROWS = 33
 THREADED_GRAM_SIDE = 80  # from here a dense Gram matrix is work enough to gain from threads
@@ -43,6 +44,8 @@ class Prepared:
     ----------
     shape : tuple of int
         The shape of X.
+    column_labels : ndarray of object, or None
+        The labels of the columns, if X is a data frame.
     """
 
     on_cluster = False
@@ -53,6 +56,8 @@ class Prepared:
             refuse_dask()
         layout = check_matrix(X)
         self.shape = n_rows(layout), layout.n_columns
+        self.column_labels = column_labels(X)
+        self._precisions = check_precisions(X, layout)
         if isinstance(layout, DenseRows) and _is_mostly_zeros(layout):
             layout = drop_zeros(layout)
         self._keep(layout, slice(None))
@@ -76,6 +81,11 @@ class Prepared:
     def n_columns(self) -> int:
         """The number of columns that are kept."""
         return self.layout.n_columns
+
+    @property
+    def precisions(self) -> Array:
+        """The machine epsilon of each kept column, in the type in which the caller held it."""
+        return np.broadcast_to(self._precisions, self.shape[1])[self.columns]
 
     @property
     def local_entries(self) -> int:
@@ -102,6 +112,8 @@ class PreparedRows(Prepared):
 
     def __init__(self, whole: Prepared, rows: Array) -> None:
         self.shape = len(rows), whole.shape[1]
+        self.column_labels = whole.column_labels
+        self._precisions = whole._precisions
         self._keep(select_rows(whole.layout, rows), whole.columns)
 
 

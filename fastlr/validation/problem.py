@@ -14,6 +14,7 @@ from fastlr.objective.problem import Problem, Samples
 from fastlr.runtime import memory
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
+from fastlr.validation.frames import in_column_order
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.values import (
     SMALLEST,
@@ -64,13 +65,14 @@ class Units(NamedTuple):
 
 
 def check_penalty(
-    l1: Any, l2: Any, penalty_factor: Any, positive: Any, units: Units, scales: Array
+    l1: Any, l2: Any, penalty_factor: Any, positive: Any, A: Prepared, scales: Array
 ) -> Penalty:
     """Fill in the strengths for columns whose penalty acts on `scales * coef`."""
 
     def per_column(values: Any, name: str) -> Array | float:
-        checked = check_nonnegative(values, name, units.n_features, "features")
-        return checked if isinstance(checked, float) else checked[units.columns]
+        values = in_column_order(values, name, A.column_labels)
+        checked = check_nonnegative(values, name, A.shape[1], "features")
+        return checked if isinstance(checked, float) else checked[A.columns]
 
     factors = 1.0 if penalty_factor is None else per_column(penalty_factor, "penalty_factor")
     lasso, ridge = np.zeros(len(scales) + 1), np.zeros(len(scales) + 1)
@@ -123,7 +125,7 @@ def build_problem(
         # One of its own values, so that a constant target becomes exactly zero.
         _, target_shift = min(blocks.peek(_nearest_target, sum(sums) / total_weight))
     units = Units(n_features, A.columns, shifts, target_shift)
-    penalty = check_penalty(l1, l2, penalty_factor, positive, units, scales)
+    penalty = check_penalty(l1, l2, penalty_factor, positive, A, scales)
 
     blocks = blocks.apply(_finish, target_shift, width)
     if isinstance(blocks, LocalShards):

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from fastlr.runtime import memory
 from fastlr.runtime.types import Array
+from fastlr.validation import frames
 
 # Squares of values, and sums of those, must neither overflow nor vanish.
 LARGEST, SMALLEST = 1e100, 1e-100
@@ -21,13 +22,17 @@ def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries. Fill in or drop the missing values.")
     if hasattr(values, "iloc"):
-        values = _from_pandas(values, name)
+        values = frames.from_pandas(values, name)
+    elif frames.is_frame(values):
+        frames.check_column_types(values, name)
     try:
         array = np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must be real.")
+    if array.dtype.kind in "OUST":
+        frames.check_objects(np.asarray(values, object), name, frames.column_labels(values))
     if array.dtype.kind not in "biufO":
         raise ValueError(f"{name} must hold numbers, not strings or dates; it is {array.dtype}.")
     if array.dtype == np.float32 and keep_float32:
@@ -45,20 +50,6 @@ def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "
 def densified(values: Any) -> Any:
     """Return a sparse matrix as an array, and anything else as it is."""
     return values.toarray() if sp.issparse(values) else values
-
-
-def _from_pandas(data: Any, name: str) -> Any:
-    """Convert column by column: NumPy would turn mixed columns into Python objects."""
-    dtypes = set(data.dtypes.to_numpy()) if data.ndim == 2 else {data.dtype}
-    kinds = {dtype.kind for dtype in dtypes}
-    if kinds & {"m", "M"}:
-        raise ValueError(f"{name} must hold numbers, but it has a column of dates or durations.")
-    if "c" in kinds or all(dtype == np.float32 for dtype in dtypes):
-        return data.to_numpy()
-    try:
-        return data.to_numpy(dtype=np.float64, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers: {error}") from None
 
 
 def check_finite(array: Array, name: str) -> None:

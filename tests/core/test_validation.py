@@ -1,4 +1,4 @@
-"""The input gate: what it takes, what it shares, and how it names what it refuses."""
+"""Validation: what it takes, what it shares, and how it names what it refuses."""
 
 import pickle
 from types import SimpleNamespace
