@@ -5,29 +5,47 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.convergence.iterate import Settings
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
 from fastlr.results import Fit, Progress
+from fastlr.runtime.docstrings import documented
 from fastlr.runtime.progress import progress_bar
-from fastlr.runtime.threads import open_pool, thread_count
-from fastlr.solvers.registry import METHODS, run
+from fastlr.runtime.threads import Pool, open_pool, thread_count
 from fastlr.validation.blocks import is_dask
+from fastlr.validation.options import (
+    LossName,
+    Options,
+    Seed,
+    Selection,
+    SolverName,
+    Task,
+    check_options,
+    none_if_zero,
+)
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.problem import Units, build_problem
-from fastlr.validation.values import (
-    check_choice,
-    check_integer,
-    check_n_jobs,
-    check_number,
-    check_seed,
-)
+
+Callback = Callable[[Progress], Any]
 
 
 def prepare(X: Any) -> Prepared:
-    """Check and pack X once, for any number of `solve` and `path` calls from any thread.
+    """Check and pack X once, for any number of fits from any thread.
 
-    The result shares memory with X where it can, so do not change X while it is in use.
+    Parameters
+    ----------
+    X : sparse matrix, array or data frame of shape (n_samples, n_features)
+        The features.
+
+    Returns
+    -------
+    Prepared
+        It shares memory with X where it can, so do not change X while it is in use.
+
+    Examples
+    --------
+    >>> A = fastlr.prepare([[0.0], [1.0], [2.0], [3.0]])
+    >>> [fastlr.solve(A, [0, 1, 0, 1], l2=l2).converged for l2 in (1, 10)]
+    [True, True]
     """
     return X if isinstance(X, Prepared) else Prepared(X)
 
@@ -41,10 +59,11 @@ def prepare_anywhere(X: Any) -> Prepared:
     return PreparedBlocks(X)
 
 
+@documented()
 def solve(
     X: Any,
     y: Any,
-    loss: str = "logistic",
+    loss: LossName = "logistic",
     *,
     l1: Any = 0.0,
     l2: Any = 1.0,
@@ -54,14 +73,14 @@ def solve(
     penalty_factor: Any = None,
     standardize: bool = False,
     positive: bool = False,
-    solver: str = "auto",
+    solver: SolverName = "auto",
     tol: float = 1e-6,
     max_iter: int | None = None,
-    selection: str = "random",
+    selection: Selection = "random",
     start: Any = None,
-    callback: Callable[[Progress], Any] | None = None,
+    callback: Callback | None = None,
     n_jobs: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     verbose: int = 0,
 ) -> Fit:
     """Minimise `sum_i s_i loss(y_i, x_i.w + b + offset_i) + sum_j l1_j |w_j| + l2_j w_j^2 / 2`.
@@ -71,78 +90,72 @@ def solve(
     Parameters
     ----------
     X : sparse matrix, array, data frame, Dask array, or the result of `prepare`
+        The features, of shape (n_samples, n_features).
     y : array of shape (n_samples,)
-        In [0, 1] for `"logistic"`; class numbers from 0 for `"softmax"`.
+        In [0, 1] for "logistic", class numbers from 0 for "softmax", any numbers for "squared".
     loss : {"logistic", "softmax", "squared"}
-        `"squared"` is half the squared residual.
-    l1, l2 : float or array of shape (n_features,)
-    intercept : bool
-        Whether to fit `b`, which is never penalised.
-    sample_weight : array of shape (n_samples,), optional
-        A weight of k equals k copies of the row.
-    offset : array of shape (n_samples,), or (n_samples, n_classes) for softmax, optional
-    penalty_factor : array of shape (n_features,), optional
-        Multiplies `l1` and `l2`, as given. Zero leaves a feature unpenalised.
-    standardize : bool
-        Penalise the coefficients of standardised features. `coef` stays in the units of X.
-    positive : bool
-        Keep the coefficients, but not the intercept, at or above zero.
-    solver : str
-    tol : float
-        The relative error `(F - F*) / F*` to reach.
-    max_iter : int, optional
-        Epochs for the row solvers and outer iterations for the others. The default suits each.
-    selection : {"random", "cyclic"}
-        The order of coordinate descent's sweeps.
-    start : Fit, optional
+        "squared" is half the squared residual.
+    l1 : float or array of shape (n_features,)
+        The strength of the L1 penalty, which sets coefficients to zero.
+    l2 : float or array of shape (n_features,)
+        The strength of the L2 penalty.
+    offset : array of shape (n_samples,), or (n_samples, n_classes) for softmax
+        A known term of the linear predictor.
+    start : Fit
         An earlier fit, or anything with `coef` and `intercept`, to start from.
-    callback : callable, optional
+    callback : callable
         Called with a `Progress` after each iteration. A true result stops the fit.
-    n_jobs : int, optional
-        The most threads to use. The default is every core that this process may use.
-    random_state : int, RandomState or Generator, optional
-        Seeds the shuffling. The default is a fixed seed.
-    verbose : int
-        Show a progress bar.
 
     Returns
     -------
     Fit
+        The coefficients, and how near the optimum they are.
+
+    Examples
+    --------
+    >>> fit = fastlr.solve([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0], "squared", l2=2.0)
+    >>> fit.converged, fit.coef.round(3), round(fit.intercept, 3)
+    (True, array([1.]), 2.0)
     """
-    check_choice(solver, "solver", METHODS)
-    settings = Settings(
-        check_number(tol, "tol"),
-        check_seed(random_state),
-        check_choice(selection, "selection", ("random", "cyclic")),
+    options = check_options(
+        intercept=intercept,
+        penalty_factor=penalty_factor,
+        standardize=standardize,
+        positive=positive,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        selection=selection,
+        n_jobs=n_jobs,
+        random_state=random_state,
+        verbose=verbose,
     )
-    if max_iter is not None:
-        max_iter = check_integer(max_iter, "max_iter", 0)
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function or None, not {callback!r}.")
-    A = prepare_anywhere(X)
-    n_threads = thread_count(check_n_jobs(n_jobs), A.local_entries)
-    with open_pool(n_threads) as pool, progress_bar(verbose, "it") as advance:
-        problem, units = build_problem(
-            A,
-            y,
-            pool,
-            loss=loss,
-            l1=l1,
-            l2=l2,
-            intercept=intercept,
-            sample_weight=sample_weight,
-            offset=offset,
-            penalty_factor=penalty_factor,
-            standardize=standardize,
-            positive=positive,
-        )
+    task = Task(prepare_anywhere(X), y, loss, l1, l2, sample_weight, none_if_zero(offset))
+    return solve_alone(task, options, start, callback)
 
-        def observe(n_iter: int, point: Point, error: float) -> bool:
-            advance(error)
-            return callback is not None and bool(callback(Progress(n_iter, point, error, units)))
 
-        outcome = run(solver, starting_point(problem, units, start), settings, max_iter, observe)
-        return Fit.from_outcome(outcome, units)
+def solve_alone(task: Task, options: Options, start: Any, callback: Callback | None = None) -> Fit:
+    """Solve one task, with threads and a progress bar of its own."""
+    n_threads = thread_count(options.n_jobs, task.A.local_entries)
+    with open_pool(n_threads) as pool, progress_bar(options.verbose, "it") as advance:
+
+        def report(progress: Progress) -> Any:
+            advance(progress.error)
+            return callback is not None and callback(progress)
+
+        return solve_on(pool, task, options, start, report)
+
+
+def solve_on(pool: Pool, task: Task, options: Options, start: Any, callback: Callback) -> Fit:
+    """Solve one task on the threads of `pool`."""
+    problem, units = build_problem(task, options, pool)
+
+    def observe(n_iter: int, point: Point, error: float) -> bool:
+        return bool(callback(Progress(n_iter, point, error, units)))
+
+    return Fit.from_outcome(options.run(starting_point(problem, units, start), observe), units)
 
 
 def starting_point(problem: Problem, units: Units, start: Any) -> Point:

@@ -4,29 +4,43 @@ A `fit` works on local variables and ends with `_commit`, so a failure leaves no
 """
 
 import copy
-from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
 from fastlr.estimators.names import check_names, column_names
 from fastlr.estimators.prediction import linear_scores, probabilities, votes
+from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.matrix import check_operand
+from fastlr.validation.options import none_if_zero
 from fastlr.validation.values import check_offset
 
-PICKLE_FORMAT = 1  # raise it when older code would misread the attributes
+PICKLE_FORMAT = 2  # Raise it when older code would misread the attributes.
+
+_OFFSET_NEEDED = (
+    "This {} was fitted with an offset, so it needs one to predict or score. Pass the offset of "
+    "these rows, or offset=0 for none. Within scikit-learn's searches and cross-validation, call "
+    "sklearn.set_config(enable_metadata_routing=True) and leave `scoring` unset, or use fastlr's "
+    "own CV estimators, which give the offset to any scorer."
+)
 
 
 def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     """Return `n_features_in_`, and `feature_names_in_` if X names its columns."""
     names = column_names(X)
     return {"n_features_in_": n_features} | ({} if names is None else {"feature_names_in_": names})
+
+
+def _as_keyword(offset: Any) -> dict[str, Any]:
+    """Pass an offset on only if there is one, since a subclass's method may not take it."""
+    return {} if offset is None else {"offset": offset}
 
 
 class LinearModel(BaseEstimator):
@@ -37,6 +51,13 @@ class LinearModel(BaseEstimator):
 
     coef_: Any
     intercept_: Any
+    requires_offset_: bool  # Models of format 1, and those built by hand, lack it.
+    _bound_offset: Any = None  # See `_with_offset`.
+
+    # With metadata routing on, scikit-learn hands `offset` to every method that needs it.
+    __metadata_request__fit: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
 
     def _commit(self, **attributes: Any) -> Self:
         """Replace all fitted attributes in one step."""
@@ -65,8 +86,22 @@ class LinearModel(BaseEstimator):
                 f"{expected} features as input."
             )
 
+    def _check_offset(self, offset: Any) -> Any:
+        """Return the offset to add, or None. A model that was fitted with one must be given one."""
+        if offset is None:
+            offset = self._bound_offset
+        if offset is None and getattr(self, "requires_offset_", False):
+            raise ValueError(_OFFSET_NEEDED.format(type(self).__name__))
+        return none_if_zero(offset)
+
+    def _with_offset(self, offset: Any) -> Self:
+        """Return a copy whose methods default to this offset, for scorers, which pass only X."""
+        model = copy.copy(self)
+        model._bound_offset = offset
+        return model
+
     def _scores(self, X: Any, offset: Any = None) -> Array:
-        """Return a table with a column for each row of `coef_`."""
+        """Return the linear predictor, with a column for each row of `coef_`."""
         coef = self._coef_table()
         self._check_names(X)
         X = check_operand(X)
@@ -81,21 +116,39 @@ class LinearModel(BaseEstimator):
         from fastlr.estimators.cluster import map_rows
 
         n_features = self._coef_table().shape[1]
+        offset = self._check_offset(offset)
         self._check_names(X)
         if not np.isnan(X.shape[-1]) and X.ndim == 2:
             self._check_width(X.shape[1])
         model = copy.deepcopy(self)
         model.__dict__.pop("feature_names_in_", None)
-        model.n_jobs = 1  # Dask gives each task one core
-        return map_rows(partial(getattr(model, method), **options), X, offset, n_features)
+        model.requires_offset_, model._bound_offset = False, None
+        model.n_jobs = 1  # Dask gives each task one core.
+
+        def predict(block: Any, offset: Any) -> Array:
+            return getattr(model, method)(block, **_as_keyword(offset), **options)
+
+        return map_rows(predict, X, offset, n_features)
 
     def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix, which saves memory when most of it is zero."""
+        """Store `coef_` as a sparse matrix, which saves memory when most of it is zero.
+
+        Returns
+        -------
+        self
+            The same model.
+        """
         self.coef_ = sp.csr_matrix(self._coef_table())
         return self
 
     def densify(self) -> Self:
-        """Store `coef_` as an array again."""
+        """Store `coef_` as an array again.
+
+        Returns
+        -------
+        self
+            The same model.
+        """
         if sp.issparse(self._coef_table()):
             self.coef_ = self.coef_.toarray(order="F")
         return self
@@ -114,21 +167,48 @@ class LinearModel(BaseEstimator):
                 f"This {type(self).__name__} was saved by a newer fastlr, in format {found}. "
                 f"This version reads formats up to {PICKLE_FORMAT}: upgrade it to load the model."
             )
-        self.__dict__.update(state)
+        self.__dict__.update(state if found == PICKLE_FORMAT else self._migrate(state, found))
         self.__dict__.pop("_fastlr_format", None)
+
+    def _migrate(self, state: dict[str, Any], format: int) -> dict[str, Any]:
+        """Return a pickle's attributes, which are in an older format, in today's."""
+        return state
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
+    @documented()
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """Return `X @ coef_.T + intercept_ + offset`."""
+        """Predict the targets.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            `X @ coef_.T + intercept_ + offset`.
+        """
         if is_dask(X):
             return self._lazily("predict", X, offset)
-        scores = self._scores(X, offset)
+        scores = self._scores(X, self._check_offset(offset))
         single = scores.shape[1] == 1 if sp.issparse(self.coef_) else np.ndim(self.coef_) == 1
         return scores[:, 0] if single else scores
 
+    @documented()
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Measure the predictions for X against `y`.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The true targets.
+
+        Returns
+        -------
+        float
+            The coefficient of determination, R^2, averaged over the targets.
+        """
+        predicted = self.predict(X, **_as_keyword(offset))
+        return float(r2_score(y, predicted, sample_weight=sample_weight))
+
     def densify(self) -> Self:
-        """Store `coef_` as an array again: a vector, for one target."""
         if sp.issparse(coef := self._coef_table()) and coef.shape[0] == 1:
             self.coef_ = coef.toarray()[0]
         return super().densify()
@@ -137,14 +217,24 @@ class LinearRegressor(RegressorMixin, LinearModel):
 class LinearClassifier(ClassifierMixin, LinearModel):
     classes_: Array
 
+    __metadata_request__decision_function: ClassVar = {"offset": True}
+
     def _scheme(self) -> str:
         """How to read several scores: "ovr", "multinomial", "ovo" or "multilabel"."""
         return "ovr"
 
+    @documented()
     def decision_function(self, X: Any, offset: Any = None) -> Array:
-        """Return a score for each class, or with two classes the score of the second."""
+        """Score the classes. Predictions and probabilities follow from these scores.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes), or (n_samples,) for two classes
+            A score for each class or label. With two classes, that of the second.
+        """
         if is_dask(X):
             return self._lazily("decision_function", X, offset)
+        offset = self._check_offset(offset)
         if self._scheme() != "ovo" or self._coef_table().shape[0] == 1:
             scores = self._scores(X, offset)
             return scores[:, 0] if scores.shape[1] == 1 else scores
@@ -155,33 +245,75 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             scores += offsets[:, seconds] - offsets[:, firsts]
         return votes(scores, n_classes)
 
+    @documented()
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """Return the best class of each row, or for a multi-label model a table of 0 and 1."""
+        """Predict the classes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,), or (n_samples, n_labels) for a multi-label model
+            The best class of each row, or a table of 0 and 1.
+        """
         if is_dask(X):
             return self._lazily("predict", X, offset)
-        scores = self.decision_function(X, offset)
+        scores = self.decision_function(X, **_as_keyword(offset))
         if self._scheme() == "multilabel":
             return (scores > 0).astype(int)
         best = (scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_).take(best)
 
+    @documented()
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Measure the predictions for X against `y`.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or (n_samples, n_labels)
+            The true labels.
+
+        Returns
+        -------
+        float
+            The accuracy. A row of a multi-label model counts only if all its labels are right.
+        """
+        predicted = self.predict(X, **_as_keyword(offset))
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
 
 class ProbabilisticClassifier(LinearClassifier):
+    __metadata_request__predict_proba: ClassVar = {"offset": True}
+    __metadata_request__predict_log_proba: ClassVar = {"offset": True}
+
     def _has_probabilities(self) -> bool:
         """Raise an AttributeError that says why, if the parameters rule probabilities out."""
         return True
 
     @available_if(lambda self: self._has_probabilities())
+    @documented()
     def predict_proba(self, X: Any, offset: Any = None) -> Array:
-        """Return the probability of each class in `classes_`, or of each label."""
+        """Predict the probabilities of the classes.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A column for each class in `classes_`, or for each label.
+        """
         return self._probabilities(X, offset)
 
     @available_if(lambda self: self._has_probabilities())
+    @documented()
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
-        """Return the logarithm of `predict_proba`, finite even where that rounds to zero."""
+        """Predict the logarithms of the probabilities.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The logarithm of `predict_proba`, finite even where that rounds to zero.
+        """
         return self._probabilities(X, offset, log=True)
 
-    def _probabilities(self, X: Any, offset: Any, log: bool = False) -> Array:
+    def _probabilities(self, X: Any, offset: Any = None, log: bool = False) -> Array:
         if is_dask(X):
             return self._lazily("_probabilities", X, offset, log=log)
-        return probabilities(self._scores(X, offset), self._scheme(), log)
+        scores = np.asarray(self.decision_function(X, **_as_keyword(offset)), np.float64)
+        return probabilities(scores.reshape(len(scores), -1), self._scheme(), log)

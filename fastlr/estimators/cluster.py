@@ -9,9 +9,7 @@ import dask.array as da
 import numpy as np
 
 from fastlr.dask.input import PreparedBlocks, align, as_matrix, is_single, join, with_known_chunks
-from fastlr.estimators.labels import Labels, class_factors, encode, renumber, require_two
-from fastlr.multifit.classes import solve_columns
-from fastlr.results import Fit
+from fastlr.estimators.labels import Labels, class_factors, encode, require_two
 from fastlr.runtime.types import Array
 from fastlr.validation.values import check_block_weights, require_weight
 
@@ -31,14 +29,11 @@ def check_labels(A: Any, y: Any, sample_weight: Any, class_weight: Any) -> Label
     if class_weight is not None:
         factors = class_factors(class_weight, classes, totals)
     require_weight(float(totals @ factors))
-    present = totals * factors > 0
-    require_two(classes[present])
+    require_two(classes)
 
-    numbers = renumber(present)
-    places = y.map_blocks(_places, classes=classes, meta=np.empty(0, np.intp))
-    codes = places.map_blocks(numbers.take, meta=np.empty(0, np.intp))
-    weights = weights * places.map_blocks(factors.take, meta=np.empty(0))
-    return Labels(classes[present], codes, weights)
+    codes = y.map_blocks(_places, classes=classes, meta=np.empty(0, np.intp))
+    weights = weights * codes.map_blocks(factors.take, meta=np.empty(0))
+    return Labels(classes, codes, weights)
 
 
 def check_targets(A: Any, y: Any, sample_weight: Any) -> tuple[Any, float]:
@@ -49,12 +44,6 @@ def check_targets(A: Any, y: Any, sample_weight: Any) -> tuple[Any, float]:
     if targets.ndim > 2 or not targets.size:
         raise ValueError(f"y has shape {targets.shape}, but must be a vector or a table.")
     return A.client.persist(targets), total
-
-
-def solve_targets(A: Any, Y: Any, l1: Array, l2: Array, offset: Any, **options: Any) -> list[Fit]:
-    """Fit one target after another."""
-    tasks = [{"y": Y[:, k], "l1": l1[k], "l2": l2[k]} for k in range(Y.shape[1])]
-    return solve_columns(A, len(tasks), tasks.__getitem__, offset, loss="squared", **options)
 
 
 def _check_weights(A: PreparedBlocks, sample_weight: Any) -> Any:

@@ -1,6 +1,5 @@
 """What the cross-validated estimators share: splitting, scoring, warnings and the last fit."""
 
-import copy
 import numbers
 import warnings
 from collections import Counter
@@ -16,12 +15,11 @@ from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from fastlr.estimators.base import LinearModel
 from fastlr.estimators.solving import solve_options
 from fastlr.multifit.cv import Fold, Scorer, Study, Trial, cross_validate
-from fastlr.multifit.path import check_procedure
 from fastlr.multifit.solution import PackedFit, stack
 from fastlr.runtime.types import Array
 from fastlr.validation.matrix import check_operand
 from fastlr.validation.prepared import Prepared
-from fastlr.validation.values import check_choice, check_number, check_seed
+from fastlr.validation.values import check_choice, check_number
 
 Split = tuple[Array, Array]  # the rows to train on, and those to hold out
 
@@ -47,17 +45,16 @@ class CrossValidated(LinearModel):
     _plain: type[LinearModel]
     _loss_scoring: str  # the name of the default score
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Any:
         """Check the parameters, and draw one seed for all fits."""
         check_choice(self.rule, "rule", ("min", "1se"))
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(f"scoring must be a name, a function or None, not {self.scoring!r}.")
-        options = solve_options(self)
-        return options | {"random_state": check_seed(options["random_state"])}
+        return solve_options(self)
 
-    def _study(self, *data: Any, options: dict[str, Any]) -> Study:
+    def _study(self, *data: Any, options: Any) -> Study:
         A, y, loss, offset = data
-        return Study(A, y, loss, offset, {name: options[name] for name in _MODEL_OPTIONS})
+        return Study(A, y, loss, offset, options)
 
     def _splits(self, X: Any, y: Array, groups: Any) -> list[Split]:
         if isinstance(X, Prepared):
@@ -81,7 +78,7 @@ class CrossValidated(LinearModel):
         usable: list[Any],
         grid: tuple[Array, Array],
         scorer: Scorer | None,
-        options: dict[str, Any],
+        options: Any,
     ) -> Trials:
         """Fit the usable folds at each L1 ratio and strength of `grid`. The others score NaN."""
         folds = np.flatnonzero(usable)
@@ -95,17 +92,16 @@ class CrossValidated(LinearModel):
                 f"{len(usable) - len(folds)} of {len(usable)} folds are left out, for {reason}."
             )
             warnings.warn(message, stacklevel=3)
-        names = "solver", "tol", "max_iter", "selection", "random_state"
         trials = cross_validate(
             study,
             make_fold,
             folds.tolist(),
             *grid,
-            check_procedure(*(options[name] for name in names)),
+            options,
             scorer=scorer,
             keep_coef=is_classifier(self),
-            n_jobs=options["n_jobs"],
-            verbose=options["verbose"],
+            n_jobs=options.n_jobs,
+            verbose=options.verbose,
         )
         _warn_of_trouble(trials, self.tol)
 
@@ -146,11 +142,11 @@ class CrossValidated(LinearModel):
 
         return for_fold
 
-    def _plain_estimator(self, options: dict[str, Any], **penalty: Any) -> Any:
+    def _plain_estimator(self, options: Any, **penalty: Any) -> Any:
         """Return the estimator that has this penalty, and all other parameters of this one."""
         taken = vars(self._plain())
         shared = {k: v for k, v in vars(self).items() if k in taken}
-        quiet = {"verbose": 0, "random_state": options["random_state"]}
+        quiet = {"verbose": 0, "random_state": options.seed}
         return self._plain(**shared | quiet | penalty)
 
 
@@ -159,8 +155,7 @@ def apply_scoring(
 ) -> float:
     """Call a scorer. It knows nothing of offsets, so it gets a model that adds them itself."""
     if offset is not None:
-        scores, model = model._scores, copy.copy(model)
-        model.__dict__["_scores"] = lambda X, _=None: scores(X, offset)
+        model = model._with_offset(offset)
     return float(scoring(model, X, y, **{} if weights is None else {"sample_weight": weights}))
 
 

@@ -195,7 +195,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         ]
         scorer = self._scorer(X, offset, held_out, candidate)
         trials = self._search(study, make_fold, usable, (ratios, strengths), scorer, options)
-        paths = _pack_paths(trials, usable, A.shape[1], options["intercept"])
+        paths = _pack_paths(trials, usable, A.shape[1], options.intercept)
         choice = choose(trials.scores, strengths, self.rule)
         if self.refit:
             model = plain(*choice).fit(A, y, sample_weight, offset)
@@ -248,7 +248,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
             model.classes_, y = np.arange(2), (np.ravel(y) == self.classes_[1]).astype(int)
         return apply_scoring(get_scorer(name), model, X, y, sample_weight, offset)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Any:
         check_flag(self.refit, "refit")
         if self.use_legacy_attributes not in (False, "warn", "deprecated"):
             raise ValueError("use_legacy_attributes must be False: only the newer shapes exist.")

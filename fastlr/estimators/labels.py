@@ -10,11 +10,13 @@ import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 
 from fastlr.matrix.layouts import to_scipy
+from fastlr.multifit.classes import renumber
 from fastlr.runtime.types import Array
 from fastlr.validation.matrix import check_matrix
 from fastlr.validation.values import check_finite, check_number, check_weights
 
 COLUMN_VECTOR = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+_COUNTABLE = 2**20  # Labels below this size are quicker to count than to sort.
 
 
 class Labels(NamedTuple):
@@ -24,26 +26,26 @@ class Labels(NamedTuple):
 
 
 def check_labels(y: Any, n_rows: int, sample_weight: Any, class_weight: Any) -> Labels:
-    """Encode and weigh `y`. A class without weight is as good as absent, and two must remain."""
+    """Encode and weigh `y`. A class stays even if it has no weight: see `present_classes`."""
     classes, codes = encode(y, n_rows)
     weights = row_weights(classes, codes, sample_weight, class_weight)
-    if weights is not None and not weights.all():
-        present = np.bincount(codes, weights, len(classes)) > 0
-        classes, codes = classes[present], renumber(present)[codes]
     require_two(classes)
     return Labels(classes, codes, weights)
 
 
-def renumber(present: Array) -> Array:
-    """Return each class's place among those that are present, or 0 for one that is not."""
-    return np.where(present, np.cumsum(present) - 1, 0)
+def present_classes(labels: Labels) -> Array:
+    """Return whether each class has any weight. One that has none must never be predicted."""
+    classes, codes, weights = labels
+    if weights is None:
+        return np.ones(len(classes), bool)
+    return np.asarray(np.bincount(codes, weights, minlength=len(classes))) > 0
 
 
 def require_two(classes: Array) -> None:
     if len(classes) < 2:
         raise ValueError(
-            "A classifier needs samples of at least 2 classes with weight above zero, but the "
-            f"data contains only one class: {classes.tolist()[0]!r}."
+            "A classifier needs samples of at least 2 classes, but the data contains only one "
+            f"class: {classes.tolist()[0]!r}."
         )
 
 
@@ -91,7 +93,7 @@ def _factorise(y: Array) -> tuple[Array, Array]:
         places = {label: place for place, label in enumerate(sorted(set(labels)))}
         classes = np.fromiter(places, object).astype(y.dtype)
         return classes, np.fromiter(map(places.__getitem__, labels), np.intp, len(y))
-    if y.dtype.kind in "iuf" and -(2**20) < float(low := y.min()) <= float(y.max()) < 2**20:
+    if y.dtype.kind in "iuf" and -_COUNTABLE < float(low := y.min()) <= float(y.max()) < _COUNTABLE:
         whole = y.astype(np.intp)
         if y.dtype.kind != "f" or np.array_equal(whole, y):
             whole -= int(low)

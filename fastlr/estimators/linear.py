@@ -1,5 +1,6 @@
 """Least squares: plain, ridge, lasso and elastic net."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +9,20 @@ import scipy.sparse as sp
 from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import LinearRegressor, describe_features
 from fastlr.estimators.labels import require_target
-from fastlr.estimators.solving import fitted_attributes, solve_options, warm_starts, warn_of_trouble
+from fastlr.estimators.logistic import LogisticRegression
+from fastlr.estimators.solving import (
+    AnySolver,
+    fitted_attributes,
+    solve_options,
+    warm_starts,
+    warn_of_trouble,
+)
 from fastlr.estimators.summarizing import Summarized
 from fastlr.multifit.targets import solve_targets
 from fastlr.results import Fit
+from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
+from fastlr.validation.options import Options, Seed, Selection, Task, none_if_zero
 from fastlr.validation.values import (
     as_floats,
     check_flag,
@@ -21,6 +31,17 @@ from fastlr.validation.values import (
     check_weights,
     densified,
 )
+
+_ENTRIES = """
+copy_X : bool
+    scikit-learn's. X is never changed, whatever its value.
+precompute : bool, "auto" or array
+    scikit-learn's. It has no effect: the solver forms a Gram matrix where that pays.
+coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+    The coefficients, with a row for each target if there are several.
+intercept_ : float or ndarray of shape (n_targets,)
+    One for each column of a 2-D y.
+"""
 
 
 def check_targets(y: Any, n_rows: int) -> Array:
@@ -39,10 +60,22 @@ class LeastSquares(LinearRegressor, Summarized):
     copy_X: bool
     fit_intercept: bool
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to `y`, a vector or a table of targets. `offset` has the shape of `y`."""
+        """Fit the model. If this raises, the model is unchanged.
+
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets. Each column is fitted on its own.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
         check_flag(self.copy_X, "copy_X")
-        options = self._options()
+        options, offset = self._options(), none_if_zero(offset)
         A = prepare_anywhere(X)
         features = describe_features(X, A.shape[1])
         if A.on_cluster:
@@ -51,33 +84,23 @@ class LeastSquares(LinearRegressor, Summarized):
             require_target(y)
             targets, total_weight = cluster.check_targets(A, y, sample_weight)
         else:
-            targets, weights = (
-                check_targets(y, A.shape[0]),
-                check_weights(sample_weight, A.shape[0]),
-            )
-            sample_weight, total_weight = None if sample_weight is None else weights, weights.sum()
+            targets = check_targets(y, A.shape[0])
+            total_weight = check_weights(sample_weight, A.shape[0]).sum()
         table = targets.reshape(len(targets), -1)
         count = table.shape[1]
         l1, l2 = (np.full(count, s) for s in self._strengths(count, total_weight))
-        fits = (cluster.solve_targets if A.on_cluster else solve_targets)(
-            A,
-            table,
-            l1,
-            l2,
-            offset,
-            sample_weight=sample_weight,
-            starts=warm_starts(self, count, (count, A.shape[1])),
-            **options,
-        )
-        warn_of_trouble(fits, self.tol)
+        starts = warm_starts(self, np.ones(count, bool), A.shape[1], count)
+        task = Task(A, table, "squared", l1, l2, sample_weight, offset)
+        fits = solve_targets(task, options, starts)
+        warn_of_trouble(fits, options.tol)
         attributes = fitted_attributes(fits) | self._own_attributes(fits, total_weight)
         if count == 1 and (targets.ndim == 1 or not isinstance(self, LinearRegression)):
             attributes["coef_"] = attributes["coef_"][0]
         if targets.ndim == 1 or not self.fit_intercept:
             attributes["intercept_"] = attributes["intercept_"][0]
-        return self._commit(**features, **attributes)
+        return self._commit(**features, **attributes, requires_offset_=offset is not None)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Options:
         return solve_options(self)
 
     def _strengths(self, n_targets: int, total_weight: float) -> tuple[Any, Any]:
@@ -96,23 +119,30 @@ class LeastSquares(LinearRegressor, Summarized):
         return tags
 
 
+@documented(_ENTRIES, LogisticRegression)
 class LinearRegression(LeastSquares):
-    """Minimises `sum(e^2)`. Of several equally good solutions it returns that of least norm.
+    """Ordinary least squares, which minimises `sum(e^2)` over the residuals `e`.
 
-    Parameters
-    ----------
-    fit_intercept : bool
-    solver, tol, max_iter, standardize, positive, n_jobs, random_state, verbose
-        See `fastlr.solve`.
-    copy_X : bool
-        scikit-learn's. X is never changed, whatever its value.
+    Of several equally good solutions it returns that of least norm.
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,), or (n_targets, n_features) for a 2-D y
-    intercept_ : float, or ndarray of shape (n_targets,)
-    converged_, error_, n_iter_, solver_, history_
-        See `fastlr.LogisticRegression`.
+    coef_
+    intercept_
+    converged_
+    error_
+    n_iter_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> model = fastlr.LinearRegression().fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> model.predict([[10.0]]).round(3)
+    array([21.])
     """
 
     __module__ = "fastlr"
@@ -121,13 +151,13 @@ class LinearRegression(LeastSquares):
         self,
         *,
         fit_intercept: bool = True,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         positive: bool = False,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         copy_X: bool = True,
     ) -> None:
@@ -143,26 +173,32 @@ class LinearRegression(LeastSquares):
         self.copy_X = copy_X
 
 
+@documented(_ENTRIES, LogisticRegression)
 class Ridge(LeastSquares):
-    """Minimises `sum(e^2) + alpha * |w|^2`.
+    """Least squares with an L2 penalty: minimises `sum(e^2) + alpha * |w|^2`.
 
     Parameters
     ----------
-    alpha : float, or array of shape (n_targets,)
-    fit_intercept : bool
-    warm_start : bool
-        Start from the current coefficients, if they still have the right shape.
-    solver, tol, max_iter, standardize, penalty_factor, positive, n_jobs, random_state, verbose
-        See `fastlr.solve`.
-    copy_X : bool
-        scikit-learn's. X is never changed, whatever its value.
+    alpha : float or array of shape (n_targets,)
+        The strength of the penalty.
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,), or (n_targets, n_features) for several targets
-    intercept_ : float, or ndarray of shape (n_targets,) for a 2-D y
-    converged_, error_, n_iter_, solver_, history_
-        See `fastlr.LogisticRegression`.
+    coef_
+    intercept_
+    converged_
+    error_
+    n_iter_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> fastlr.Ridge(alpha=2.0).fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0]).coef_.round(3)
+    array([1.])
     """
 
     __module__ = "fastlr"
@@ -173,14 +209,14 @@ class Ridge(LeastSquares):
         *,
         fit_intercept: bool = True,
         warm_start: bool = False,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         copy_X: bool = True,
     ) -> None:
@@ -198,10 +234,10 @@ class Ridge(LeastSquares):
         self.verbose = verbose
         self.copy_X = copy_X
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Options:
         options = solve_options(self)
-        if self.solver == "lbfgs" and self.positive:  # how scikit-learn spells a positive ridge
-            options["solver"] = "auto"
+        if options.solver == "lbfgs" and options.positive:  # scikit-learn's positive ridge
+            return replace(options, solver="auto")
         return options
 
     def _strengths(self, n_targets: int, total_weight: float) -> tuple[Any, Any]:
@@ -213,34 +249,40 @@ class Ridge(LeastSquares):
         return 0.0, check_nonnegative(np.squeeze(self.alpha), "alpha", n_targets, "targets")
 
 
+@documented(_ENTRIES, LogisticRegression)
 class ElasticNet(LeastSquares):
-    """Minimises `mean(e^2) / 2 + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2)`.
+    """Least squares with L1 and L2 penalties.
+
+    Minimises `mean(e^2) / 2 + alpha * (l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2)`.
 
     Parameters
     ----------
     alpha : float
-    l1_ratio : float
-        From 0, for L2, to 1, for L1.
-    fit_intercept : bool
-    warm_start : bool
-        Start from the current coefficients, if they still have the right shape.
-    solver, tol, max_iter, standardize, penalty_factor, positive, selection
-        See `fastlr.solve`.
-    n_jobs, random_state, verbose
-        See `fastlr.solve`.
-    precompute, copy_X
-        scikit-learn's. The solver forms a Gram matrix where that pays, and X is never changed.
+        The strength of the penalty.
 
     Attributes
     ----------
-    coef_ : ndarray of shape (n_features,), or (n_targets, n_features) for several targets
+    coef_
     sparse_coef_ : sparse matrix of shape (n_targets, n_features)
-    intercept_ : float, or ndarray of shape (n_targets,) for a 2-D y
-    dual_gap_ : float, or ndarray of shape (n_targets,)
+        `coef_` without its zeros.
+    intercept_
+    dual_gap_ : float or ndarray of shape (n_targets,)
         A bound on how far the objective is above its minimum.
+    converged_
+    error_
     n_iter_ : int, or a list with one for each target
-    converged_, error_, solver_, history_
-        See `fastlr.LogisticRegression`.
+        The iterations.
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> X, y = [[1, 0], [-1, 0], [0, 1], [0, -1]], [3, -3, 1, -1]
+    >>> fastlr.ElasticNet(alpha=1.5, l1_ratio=0.5).fit(X, y).coef_.round(3)
+    array([0.6, 0. ])
     """
 
     __module__ = "fastlr"
@@ -252,15 +294,15 @@ class ElasticNet(LeastSquares):
         l1_ratio: float = 0.5,
         fit_intercept: bool = True,
         warm_start: bool = False,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
-        selection: str = "random",
+        selection: Selection = "random",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         precompute: Any = False,
         copy_X: bool = True,
@@ -282,6 +324,7 @@ class ElasticNet(LeastSquares):
         self.precompute = precompute
         self.copy_X = copy_X
 
+    @documented(LeastSquares.fit)
     def fit(
         self,
         X: Any,
@@ -291,14 +334,26 @@ class ElasticNet(LeastSquares):
         *,
         check_input: bool = True,
     ) -> Self:
-        """Fit to `y`, a vector or a table of targets. The input is checked in any case."""
+        """Fit the model. If this raises, the model is unchanged.
+
+        Parameters
+        ----------
+        check_input : bool
+            scikit-learn's. The input is checked in any case.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
         return super().fit(X, y, sample_weight, offset)
 
     @property
     def sparse_coef_(self) -> Any:
+        """`coef_` as a sparse matrix."""
         return sp.csr_matrix(self._coef_table())
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> Options:
         if np.ndim(self.precompute) != 2:
             check_flag(self.precompute, "precompute, unless it is a Gram matrix,")
         return solve_options(self)
@@ -315,8 +370,31 @@ class ElasticNet(LeastSquares):
         return {"dual_gap_": gaps, "n_iter_": [fit.n_iter for fit in fits]}
 
 
+@documented(ElasticNet)
 class Lasso(ElasticNet):
-    """Minimises `mean(e^2) / 2 + alpha * |w|_1`: `fastlr.ElasticNet` with `l1_ratio=1`."""
+    """Least squares with an L1 penalty: minimises `mean(e^2) / 2 + alpha * |w|_1`.
+
+    Attributes
+    ----------
+    coef_
+    sparse_coef_
+    intercept_
+    dual_gap_
+    converged_
+    error_
+    n_iter_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> X, y = [[1, 0], [-1, 0], [0, 1], [0, -1]], [3, -3, 1, -1]
+    >>> fastlr.Lasso(alpha=1.0).fit(X, y).coef_.round(3)
+    array([1., 0.])
+    """
 
     __module__ = "fastlr"
 
@@ -326,15 +404,15 @@ class Lasso(ElasticNet):
         *,
         fit_intercept: bool = True,
         warm_start: bool = False,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
-        selection: str = "random",
+        selection: Selection = "random",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         precompute: Any = False,
         copy_X: bool = True,

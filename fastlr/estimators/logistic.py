@@ -1,20 +1,23 @@
 """Logistic regression: binary, multiclass and multi-label."""
 
 import warnings
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import ProbabilisticClassifier, describe_features
 from fastlr.estimators.labels import (
-    Labels,
     check_indicator,
     check_labels,
     is_indicator,
+    present_classes,
     row_weights,
 )
 from fastlr.estimators.solving import (
+    AnySolver,
+    PenaltyName,
+    check_l1_ratio,
     fitted_attributes,
     solve_options,
     unless_deprecated,
@@ -22,10 +25,11 @@ from fastlr.estimators.solving import (
     warn_of_trouble,
 )
 from fastlr.estimators.summarizing import Summarized
-from fastlr.multifit.classes import solve_columns, solve_each, solve_pairs
+from fastlr.multifit.classes import fitted_outputs, offset_columns, solve_classes, solve_each
 from fastlr.results import Fit
+from fastlr.runtime.docstrings import documented
 from fastlr.validation.blocks import is_dask
-from fastlr.validation.prepared import Prepared
+from fastlr.validation.options import Options, Seed, Selection, Task, none_if_zero
 from fastlr.validation.values import SMALLEST, check_choice, check_flag, check_number
 
 # "auto" and "deprecated" were the defaults of older scikit-learn releases.
@@ -38,6 +42,23 @@ class LogisticClassifier(ProbabilisticClassifier, Summarized):
     """Prediction for the models that `multi_class` describes."""
 
     multi_class: str
+    solver: str
+    dual: bool
+    intercept_scaling: float
+
+    def _check_scheme(self, n_classes: int) -> str:
+        """Check the parameters that choose among the kinds of model, and return the kind."""
+        check_flag(unless_deprecated(self.dual, False), "dual")
+        check_number(unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
+        scheme = _SCHEMES[check_choice(self.multi_class, "multi_class", _SCHEMES)]
+        if n_classes == 2:
+            return "binary"
+        if scheme == "multinomial" and self.solver == "liblinear":
+            raise ValueError(
+                "The 'liblinear' solver does not support multiclass classification (n_classes >= "
+                "3). Use solver='auto' for softmax, or multi_class='ovr' for LIBLINEAR's scheme."
+            )
+        return scheme
 
     def _scheme(self) -> str:
         return getattr(self, "multi_class_", "") or _SCHEMES.get(self.multi_class, "multinomial")
@@ -48,73 +69,83 @@ class LogisticClassifier(ProbabilisticClassifier, Summarized):
         return True
 
 
+@documented()
 class LogisticRegression(LogisticClassifier):
-    """Minimises `C * sum(loss) + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2`.
+    """Logistic regression, for two classes, many classes or many labels.
+
+    Minimises `C * sum(loss) + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2`.
 
     Parameters
     ----------
-    penalty : {"l1", "l2", "elasticnet", None}, optional
+    penalty : {"l1", "l2", "elasticnet", None}
         The older way to choose the penalty. By default `l1_ratio` and `C` choose it.
     C : float
         The inverse of the penalty's strength; `np.inf` for no penalty.
     alpha : float
         `1 / C`, as scikit-learn spells it from 1.10. Set one or the other.
-    l1_ratio : float
-        From 0, for L2, to 1, for L1.
     multi_class : {"multinomial", "ovr", "ovo"}
         For three or more classes: softmax, one against the rest, or a vote among pairs.
-    class_weight : dict or "balanced", optional
-        Multiplies the weight of each row of a class.
-    fit_intercept : bool
-        The intercept is never penalised.
-    warm_start : bool
-        Start from the current coefficients, if they still have the right shape.
-    solver, tol, max_iter, standardize, penalty_factor, positive, selection
-        See `fastlr.solve`.
-    n_jobs, random_state, verbose
-        See `fastlr.solve`.
-    dual, intercept_scaling
-        scikit-learn's. Neither has any bearing on this objective.
+    solver : str
+        "auto" chooses by the data. "cd", "saga", "admm", "gd" and "sgd" take any penalty.
+        "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1 nor
+        `positive`, and "dual-cd" also needs L2 on every feature. scikit-learn's "liblinear",
+        "newton-cd", "newton-cd-gram", "svd", "cholesky", "lsqr" and "sparse_cg" mean "auto".
+    dual : bool
+        scikit-learn's. It has no effect, since the optimum is the same.
+    intercept_scaling : float
+        scikit-learn's. It has no effect, since the intercept is not penalised.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    coef_ : ndarray of shape (n_scores, n_features)
-        One row for two classes; else one for each class, label or (with `"ovo"`) pair.
-    intercept_ : ndarray of shape (n_scores,)
+        The sorted labels. A class whose weights are all zero is here, and is never predicted.
+    coef_ : ndarray of shape (n_outputs, n_features)
+        One row for two classes; else one for each class, label or (with "ovo") pair.
+    intercept_ : ndarray of shape (n_outputs,)
+        One for each row of `coef_`.
     multi_class_ : {"binary", "multinomial", "ovr", "ovo", "multilabel"}
-    converged_ : bool
-        Whether the objective is within a relative `tol` of its minimum.
-    error_ : float
-        A bound on that relative error.
-    n_iter_ : ndarray of shape (n_fits,)
-    solver_ : str
-    history_ : ndarray, or a list of them for several fits
-        The error after each iteration.
+        The kind of model.
+    converged_
+    error_
+    n_iter_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], ["no", "no", "yes", "yes"]
+    >>> model = fastlr.LogisticRegression(C=10).fit(X, y)
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['no', 'yes']
+    >>> model.predict_proba([[1.5]]).round(2)
+    array([[0.5, 0.5]])
     """
 
     __module__ = "fastlr"
 
     def __init__(
         self,
-        penalty: str | None = "deprecated",
+        penalty: Literal[PenaltyName, "deprecated"] | None = "deprecated",
         *,
         C: float = 1.0,
         alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
-        multi_class: str = "multinomial",
+        multi_class: Literal["multinomial", "ovr", "ovo"] = "multinomial",
         class_weight: Any = None,
         fit_intercept: bool = True,
         warm_start: bool = False,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
-        selection: str = "random",
+        selection: Selection = "random",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         dual: bool = False,
         intercept_scaling: float = 1,
@@ -140,94 +171,88 @@ class LogisticRegression(LogisticClassifier):
         self.dual = dual
         self.intercept_scaling = intercept_scaling
 
+    @documented()
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
-        """Fit to class labels, or to a 2-D table of 0 and 1 with a column for each label.
+        """Fit the model. If this raises, the model is unchanged.
 
-        `offset` is added to the scores: a vector for two classes, else a column for each class.
+        Parameters
+        ----------
+        y : array of shape (n_samples,) or (n_samples, n_labels)
+            Class labels, or a table of 0 and 1 with a column for each label.
+
+        Returns
+        -------
+        self
+            The fitted model.
         """
-        check_flag(unless_deprecated(self.dual, False), "dual")
-        check_number(unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
-        scheme = _SCHEMES[check_choice(self.multi_class, "multi_class", _SCHEMES)]
         C, ratio = self._penalty()
-        options = solve_options(self) | {"l1": ratio / C, "l2": (1 - ratio) / C, "offset": offset}
+        options, offset = solve_options(self), none_if_zero(offset)
         A = prepare_anywhere(X)
         features = describe_features(X, A.shape[1])
-        on_workers = A.on_cluster and is_dask(y)
-        if not on_workers and is_indicator(y):
-            fits = self._solve_labels(A, check_indicator(y, A.shape[0]), sample_weight, options)
-            classes, scheme = np.arange(len(fits)), "multilabel"
-        else:
-            if on_workers:
-                from fastlr.estimators import cluster
-
-                labels = cluster.check_labels(A, y, sample_weight, self.class_weight)
-            else:
-                labels = check_labels(y, A.shape[0], sample_weight, self.class_weight)
-            classes, scheme = labels.classes, "binary" if len(labels.classes) == 2 else scheme
-            fits = self._solve_classes(A, labels, scheme, options)
-        warn_of_trouble(fits, self.tol)
-        return self._commit(
-            classes_=classes, multi_class_=scheme, **features, **fitted_attributes(fits)
-        )
+        task = Task(A, y, "logistic", ratio / C, (1 - ratio) / C, sample_weight, offset)
+        is_multilabel = not (A.on_cluster and is_dask(y)) and is_indicator(y)
+        fits, attributes = (self._fit_labels if is_multilabel else self._fit_classes)(task, options)
+        warn_of_trouble(fits, options.tol)
+        return self._commit(**features, **attributes, requires_offset_=offset is not None)
 
     def _penalty(self) -> tuple[float, float]:
         """Return `C` and `l1_ratio`. As in scikit-learn, `penalty` overrules them."""
-        penalty = check_choice(
-            self.penalty, "penalty", ("l1", "l2", "elasticnet", None, "deprecated")
-        )
+        ratio = check_l1_ratio(self.penalty, self.l1_ratio)
         C = check_number(unless_deprecated(self.C, 1.0), "C", SMALLEST, np.inf)
         if (alpha := check_number(self.alpha, "alpha")) != 1:
             if C != 1:
                 raise ValueError(f"Set either alpha or C, not both: alpha={alpha:g} and C={C:g}.")
             C = 1 / alpha if alpha else np.inf
-        if penalty == "elasticnet" and self.l1_ratio is None:
-            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        ratio = 0.0 if self.l1_ratio is None else check_number(self.l1_ratio, "l1_ratio", 0, 1)
-        if penalty is None:
-            if C not in (1, np.inf) or ratio:
-                warnings.warn("penalty=None overrules C and l1_ratio.", stacklevel=3)
-            C = np.inf
-        elif penalty in ("l1", "l2"):
-            if ratio not in (0, penalty == "l1"):
-                warnings.warn(f"penalty={penalty!r} overrules l1_ratio={ratio}.", stacklevel=3)
-            ratio = float(penalty == "l1")
-        return C, ratio
+        if self.penalty is not None:
+            return C, ratio
+        if C not in (1, np.inf) or ratio:
+            warnings.warn("penalty=None overrules C and l1_ratio.", stacklevel=3)
+        return np.inf, ratio
 
     def _is_penalized(self) -> bool:
         return self.penalty is not None and self._penalty()[0] < np.inf
 
-    def _solve_classes(
-        self, A: Prepared, labels: Labels, scheme: str, options: dict[str, Any]
-    ) -> list[Fit]:
-        classes, codes, weights = labels
-        n = len(classes)
-        if scheme == "multinomial" and self.solver == "liblinear":
-            raise ValueError(
-                "The 'liblinear' solver does not support multiclass classification (n_classes >= "
-                "3). Use solver='auto' for softmax, or multi_class='ovr' for LIBLINEAR's scheme."
-            )
-        n_scores = {"binary": 1, "ovo": n * (n - 1) // 2}.get(scheme, n)
-        n_fits = 1 if scheme == "multinomial" else n_scores
-        options = options | {"starts": warm_starts(self, n_fits, (n_scores, A.shape[1]))}
-        if scheme == "ovo":
-            return solve_pairs(A, codes, weights, **options)
-        if scheme == "ovr":
-            return solve_columns(
-                A, n, lambda k: {"y": codes == k}, sample_weight=weights, **options
-            )
-        task = {"y": codes, "loss": "logistic" if scheme == "binary" else "softmax"}
-        return solve_each(A, 1, lambda _: task, sample_weight=weights, **options)
+    def _fit_classes(self, task: Task, options: Options) -> tuple[list[Fit], dict[str, Any]]:
+        A = task.A
+        if A.on_cluster and is_dask(task.y):
+            from fastlr.estimators import cluster
 
-    def _solve_labels(
-        self, A: Prepared, table: Any, sample_weight: Any, options: dict[str, Any]
-    ) -> list[Fit]:
-        def task(k: int) -> dict[str, Any]:
+            labels = cluster.check_labels(A, task.y, task.sample_weight, self.class_weight)
+        else:
+            labels = check_labels(task.y, A.shape[0], task.sample_weight, self.class_weight)
+        scheme, present = self._check_scheme(len(labels.classes)), present_classes(labels)
+        task = task._replace(
+            y=labels.codes,
+            loss="softmax" if scheme == "multinomial" else "logistic",
+            sample_weight=labels.weights,
+        )
+        fitted, constants = fitted_outputs(present, scheme)
+        n_fits = 1 if scheme == "multinomial" else int(fitted.sum())
+        starts = warm_starts(self, fitted, A.shape[1], n_fits)
+        fits = solve_classes(task, present, scheme, options, starts)
+        attributes = fitted_attributes(fits) | {"classes_": labels.classes, "multi_class_": scheme}
+        if not fitted.all():
+            coef = np.zeros((len(fitted), A.shape[1]), order="F")
+            coef[fitted] = attributes["coef_"].reshape(-1, A.shape[1])
+            constants[fitted] = attributes["intercept_"]
+            attributes |= {"coef_": coef, "intercept_": constants}
+        return fits, attributes
+
+    def _fit_labels(self, task: Task, options: Options) -> tuple[list[Fit], dict[str, Any]]:
+        self._check_scheme(2)
+        table = check_indicator(task.y, task.A.shape[0])
+        n_labels = table.shape[1]
+        offsets = offset_columns(task, n_labels)
+
+        def one_label(k: int) -> Task:
             codes = table[:, [k]].toarray().ravel().astype(np.intp)
-            weights = row_weights(np.arange(2), codes, sample_weight, self.class_weight)
-            return {"y": codes, "sample_weight": weights}
+            weights = row_weights(np.arange(2), codes, task.sample_weight, self.class_weight)
+            return task._replace(y=codes, sample_weight=weights, offset=offsets[k])
 
-        n = table.shape[1]
-        return solve_columns(A, n, task, starts=warm_starts(self, n, (n, A.shape[1])), **options)
+        starts = warm_starts(self, np.ones(n_labels, bool), task.A.shape[1], n_labels)
+        fits = solve_each(task.A, n_labels, one_label, options, starts)
+        kind = {"classes_": np.arange(n_labels), "multi_class_": "multilabel"}
+        return fits, fitted_attributes(fits) | kind
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,29 +2,25 @@
 
 import warnings
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.results import Fit
-from fastlr.solvers.registry import METHODS
-from fastlr.validation.values import check_choice, check_flag, check_integer, densified
+from fastlr.runtime.types import Array
+from fastlr.validation.options import Options, SolverName, check_options
+from fastlr.validation.values import check_choice, check_flag, check_number, densified
 
-# scikit-learn's names for methods that fastlr lacks. They mean "auto".
-FOREIGN_SOLVERS = ("liblinear", "svd", "cholesky", "lsqr", "sparse_cg")
+# scikit-learn's names for methods that fastlr lacks or arranges otherwise. They mean "auto".
+ForeignSolver: TypeAlias = Literal[
+    "liblinear", "svd", "cholesky", "lsqr", "sparse_cg", "newton-cd", "newton-cd-gram"
+]
+AnySolver: TypeAlias = Literal[SolverName, ForeignSolver]
+PenaltyName: TypeAlias = Literal["l1", "l2", "elasticnet"]
 
-# Parameters that `solve` takes as they are, from the estimators that have them.
-_PASSED_ON = (
-    "tol",
-    "max_iter",
-    "standardize",
-    "penalty_factor",
-    "positive",
-    "selection",
-    "n_jobs",
-    "random_state",
-)
+_FOREIGN_SOLVERS, _ALL_SOLVERS = get_args(ForeignSolver), get_args(AnySolver)
+_MAX_LISTED = 10  # fits named in a warning
 
 _SEPARATED = (
     "Perfect or quasi-complete separation: unpenalised features separate the classes, so there is "
@@ -39,54 +35,83 @@ def unless_deprecated(value: Any, default: Any) -> Any:
     return default if isinstance(value, str) and value == "deprecated" else value
 
 
-def solve_options(estimator: Any) -> dict[str, Any]:
-    """Return the options of `solve` that mean the same for every estimator."""
-    parameters = vars(estimator)
-    solver = check_choice(estimator.solver, "solver", (*METHODS, *FOREIGN_SOLVERS))
-    return {name: parameters[name] for name in _PASSED_ON if name in parameters} | {
-        "solver": "auto" if solver in FOREIGN_SOLVERS else solver,
-        "intercept": check_flag(estimator.fit_intercept, "fit_intercept"),
-        "verbose": check_integer(estimator.verbose, "verbose", 0),
-    }
+def solve_options(estimator: Any) -> Options:
+    """Check the parameters that mean the same for every estimator."""
+    solver = check_choice(estimator.solver, "solver", _ALL_SOLVERS)
+    return check_options(
+        intercept=check_flag(estimator.fit_intercept, "fit_intercept"),
+        penalty_factor=getattr(estimator, "penalty_factor", None),
+        standardize=estimator.standardize,
+        positive=estimator.positive,
+        solver="auto" if solver in _FOREIGN_SOLVERS else solver,
+        tol=estimator.tol,
+        max_iter=estimator.max_iter,
+        selection=getattr(estimator, "selection", "random"),
+        n_jobs=estimator.n_jobs,
+        random_state=estimator.random_state,
+        verbose=estimator.verbose,
+    )
 
 
-def warm_starts(estimator: Any, n_fits: int, shape: tuple[int, int]) -> list[Any] | None:
-    """Cut the current model into a start for each fit, if it is wanted and still has this shape."""
+def check_l1_ratio(penalty: Any, l1_ratio: Any, name: str = "l1_ratio", unset: float = 0) -> float:
+    """Return the share of L1. As in scikit-learn, a `penalty` of "l1" or "l2" overrules it.
+
+    That gives a warning, unless `l1_ratio` has its default value, `unset`.
+    """
+    check_choice(penalty, "penalty", ("l1", "l2", "elasticnet", None, "deprecated"))
+    if penalty == "elasticnet" and l1_ratio is None:
+        raise ValueError(f"{name} must be specified when penalty is elasticnet.")
+    ratio = unset if l1_ratio is None else check_number(l1_ratio, name, 0, 1)
+    if penalty not in ("l1", "l2"):
+        return float(ratio)
+    if ratio not in (unset, penalty == "l1"):
+        warnings.warn(f"penalty={penalty!r} overrules {name}={ratio}.", stacklevel=4)
+    return float(penalty == "l1")
+
+
+def warm_starts(estimator: Any, fitted: Array, n_features: int, n_fits: int) -> list[Any] | None:
+    """Cut the current model into a start for each fit, if that is wanted and its shape still fits.
+
+    `fitted` marks the rows of `coef_` that the fits will give.
+    """
     wanted = check_flag(getattr(estimator, "warm_start", False), "warm_start")
-    if not (wanted and hasattr(estimator, "coef_")):
+    if not (wanted and hasattr(estimator, "coef_") and fitted.any()):
         return None
     coef = np.atleast_2d(densified(estimator.coef_))
-    if coef.shape != shape:
+    if coef.shape != (len(fitted), n_features):
         return None
     intercept = np.broadcast_to(getattr(estimator, "intercept_", 0.0), len(coef))
-    parts = zip(np.split(coef, n_fits), np.split(intercept, n_fits), strict=True)
+    parts = zip(np.split(coef[fitted], n_fits), np.split(intercept[fitted], n_fits), strict=True)
     return [SimpleNamespace(coef=rows, intercept=constants) for rows, constants in parts]
 
 
 def fitted_attributes(fits: list[Fit]) -> dict[str, Any]:
-    """Return the attributes of a model made of these fits, with a row of `coef_` for each score."""
+    """Return the attributes of a model made of these fits, with a row of `coef_` per output."""
     coef = np.atleast_2d(fits[0].coef) if len(fits) == 1 else [fit.coef for fit in fits]
     return {
         # In Fortran order a feature's coefficients lie together, as prediction reads them.
         "coef_": np.asfortranarray(coef),
         "intercept_": np.array([fit.intercept for fit in fits]).ravel(),
         "converged_": all(fit.converged for fit in fits),
-        "error_": max(fit.error for fit in fits),
-        "n_iter_": np.array([fit.n_iter for fit in fits], np.int32),
+        "error_": max((fit.error for fit in fits), default=0.0),
+        "n_iter_": np.array([fit.n_iter for fit in fits] or [0], np.int32),
         "solver_": ", ".join(sorted({fit.solver for fit in fits})),
         "history_": fits[0].history if len(fits) == 1 else [fit.history for fit in fits],
     }
 
 
-def warn_of_trouble(fits: list[Fit], tol: float, stacklevel: int = 3) -> None:
+def warn_of_trouble(fits: list[Fit], tol: float, in_folds: bool = False) -> None:
     """Give one `ConvergenceWarning` for each way in which fits fell short."""
     for status in sorted({fit.status for fit in fits} - {"converged"}):
         failed = [k for k, fit in enumerate(fits) if fit.status == status]
         message = _explain(max((fits[k] for k in failed), key=lambda fit: fit.error), tol)
-        if len(fits) > 1:
-            rows = ", ".join(map(str, failed[:10])) + ", ..." * (len(failed) > 10)
-            message += f" This concerns {len(failed)} of {len(fits)} fits (rows {rows} of coef_)."
-        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+        share = f" This concerns {len(failed)} of {len(fits)} fits"
+        if in_folds:
+            message += f"{share} of the cross-validation, so their scores may mislead."
+        elif len(fits) > 1:
+            rows = ", ".join(map(str, failed[:_MAX_LISTED])) + ", ..." * (len(failed) > _MAX_LISTED)
+            message += f"{share} (rows {rows} of coef_)."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3 + in_folds)
 
 
 def _explain(fit: Fit, tol: float) -> str:

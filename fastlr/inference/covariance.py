@@ -20,6 +20,7 @@ from fastlr.runtime import memory
 from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.runtime.types import Array
 from fastlr.solvers.newton_cholesky import factor_hessian
+from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.problem import Units, build_problem
 from fastlr.validation.values import check_choice, check_n_jobs, check_number
@@ -149,9 +150,8 @@ def summarize(
     data |= {"intercept": intercept is not None, "l1": 0.0, "l2": 0.0}
     terms = np.array(names if intercept is None else ["intercept", *names], object)
     with open_pool(thread_count(check_n_jobs(n_jobs), n_entries(A.layout))) as pool:
-        problem, units = build_problem(
-            A, pool=pool, penalty_factor=None, standardize=False, positive=False, **data
-        )
+        task = Task(A, **{name: data[name] for name in data.keys() - {"intercept"}})
+        problem, units = build_problem(task, Options(data["intercept"]), pool)
         point = Point(problem, units.to_table(coef, intercept or 0.0, 1))
         n_obs = float(problem.samples.weights.sum())
         log_likelihood = _log_likelihood(point, n_obs)

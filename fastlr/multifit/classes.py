@@ -1,81 +1,130 @@
-"""Many solves on one matrix, side by side on threads: classes, pairs of classes, or targets."""
+"""Many fits on one matrix, side by side on threads: classes, pairs of classes, or targets.
+
+A class without weight has no finite optimum. So the classes that are `present` are fitted as if
+its rows were not there, and it gets constant scores that always lose.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from fastlr.api import solve
-from fastlr.multifit.jobs import run_jobs
+from fastlr.api import solve_alone, solve_on
+from fastlr.multifit.jobs import JobPool, run_jobs
 from fastlr.results import Fit
 from fastlr.runtime import memory
 from fastlr.runtime.progress import progress_bar
+from fastlr.runtime.threads import thread_count
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
+from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared, PreparedRows
-from fastlr.validation.values import check_offset, check_seed
+from fastlr.validation.values import check_offset
+
+# The intercept of an absent class. Its rivals' scores have no lower bound, so it is far below any
+# that real data gives, and yet finite in float32.
+ABSENT = -1e30
+# Log-odds at which a probability is exactly 1. They are small enough to be summed with other
+# scores, as bagging and one-vs-one do, and leave those their digits.
+CERTAIN = 1e3
+
+Starts = Sequence[Any] | None
 
 
 def solve_each(
-    A: Prepared,
-    count: int,
-    task: Callable[[int], dict[str, Any]],
-    *,
-    starts: Sequence[Any] | None = None,
-    n_jobs: int | None = None,
-    random_state: Any = None,
-    verbose: int = 0,
-    **options: Any,
+    A: Prepared, count: int, task: Callable[[int], Task], options: Options, starts: Starts
 ) -> list[Fit]:
-    """Call `solve` on A `count` times. `task(k)` returns the arguments that are the k-th's own."""
+    """Solve `task(k)`, which is on A or some of its rows, for each k below `count`."""
     memory.require(2 * count * A.shape[1], f"A model of {count:,} x {A.shape[1]:,} coefficients")
-    shared = {"X": A, "random_state": check_seed(random_state), **options}
-
-    def solve_one(k: int, **controls: Any) -> Fit:
-        return solve(**shared | task(k), start=starts[k] if starts else None, **controls)
-
     if count == 1:
-        return [solve_one(0, n_jobs=n_jobs, verbose=verbose)]
-    with progress_bar(verbose, "fit", count) as advance:
+        return [solve_alone(task(0), options, starts[0] if starts else None)]
+    with progress_bar(options.verbose, "fit", count) as advance:
 
-        def job(k: int, n_threads: int, checkpoint: Callable[..., None]) -> Fit:
-            fit = solve_one(k, n_jobs=n_threads, callback=checkpoint)
+        def job(k: int, pool: JobPool) -> Fit:
+            start = starts[k] if starts else None
+            # A row solver's epoch does not go through the pool.
+            fit = solve_on(pool, task(k), options, start, lambda _: pool.raise_if_cancelled())
             advance(fit.error)
             return fit
 
-        return run_jobs(job, count, n_jobs, A.local_entries)
+        return run_jobs(job, count, thread_count(options.n_jobs, A.local_entries))
 
 
-def solve_columns(
-    A: Prepared, count: int, task: Callable[[int], dict[str, Any]], offset: Any, **options: Any
-) -> list[Fit]:
-    """Do as `solve_each`, for models that each give one column of a table of scores."""
+def offset_columns(task: Task, count: int) -> Sequence[Any]:
+    """Split the task's offset into a vector, or None, for each of `count` outputs."""
+    offset = task.offset
     if offset is None:
-        return solve_each(A, count, task, **options)
-    if not (A.on_cluster and is_dask(offset)):
-        offsets = check_offset(offset, A.shape[0], count)
-    elif (offsets := offset[:, None] if offset.ndim == 1 else offset).shape[1:] != (count,):
+        return [None] * count
+    if not (task.A.on_cluster and is_dask(offset)):
+        return list(check_offset(offset, task.A.shape[0], count).T)
+    table = offset[:, None] if offset.ndim == 1 else offset
+    if table.shape[1:] != (count,):
         raise ValueError(f"offset has shape {offset.shape}, where {count} columns are needed.")
-    return solve_each(A, count, lambda k: task(k) | {"offset": offsets[:, k]}, **options)
+    return [table[:, k] for k in range(count)]
 
 
-def solve_pairs(
-    A: Prepared, codes: Array, weights: Array | None, offset: Any, **options: Any
+def solve_classes(
+    task: Task, present: Array, scheme: str, options: Options, starts: Starts
 ) -> list[Fit]:
-    """Fit each pair of classes, in the order of `np.triu_indices`, on its own rows alone."""
-    sizes = np.bincount(codes)
-    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(sizes)[:-1])
-    firsts, seconds = np.triu_indices(len(sizes), 1)
-    offsets = None if offset is None else check_offset(offset, len(codes), len(sizes))
+    """Fit the classes that are present. The task's `y` holds places among all the classes."""
+    offsets = offset_columns(task, 1 if scheme == "binary" else len(present))
+    classes = np.flatnonzero(present)
+    if len(classes) == 1:
+        return []
+    if scheme in ("binary", "multinomial"):
+        return solve_each(task.A, 1, lambda _: without_absent(task, present), options, starts)
 
-    def task(k: int) -> dict[str, Any]:
-        first, second = firsts[k], seconds[k]
+    def against_rest(k: int) -> Task:
+        return task._replace(y=task.y == classes[k], loss="logistic", offset=offsets[classes[k]])
+
+    if scheme == "ovr":
+        return solve_each(task.A, len(classes), against_rest, options, starts)
+
+    A, codes, weights = task.A, task.y, task.sample_weight
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    pairs = classes[np.transpose(np.triu_indices(len(classes), 1))]
+
+    def against_one(k: int) -> Task:
+        first, second = pairs[k]
         rows = np.concatenate([members[first], members[second]])
-        return {
-            "X": PreparedRows(A, rows),
-            "y": codes[rows] == second,
-            "sample_weight": None if weights is None else weights[rows],
-            "offset": None if offsets is None else offsets[rows, second] - offsets[rows, first],
-        }
+        return task._replace(
+            A=PreparedRows(A, rows),
+            y=codes[rows] == second,
+            loss="logistic",
+            sample_weight=None if weights is None else weights[rows],
+            offset=None if task.offset is None else offsets[second][rows] - offsets[first][rows],
+        )
 
-    return solve_each(A, len(firsts), task, **options)
+    return solve_each(A, len(pairs), against_one, options, starts)
+
+
+def without_absent(task: Task, present: Array) -> Task:
+    """Return a softmax task as it would be without the rows of its absent classes."""
+    if present.all():
+        return task
+    classes = np.flatnonzero(present)
+    task = task._replace(y=np.take(renumber(present), task.y))
+    if len(classes) == 2:
+        task = task._replace(loss="logistic")
+    if task.offset is None:
+        return task
+    offsets = offset_columns(task, len(present))
+    if len(classes) == 2:
+        return task._replace(offset=offsets[classes[1]] - offsets[classes[0]])
+    return task._replace(offset=np.stack([offsets[k] for k in classes], axis=1))
+
+
+def renumber(present: Array) -> Array:
+    """Return each class's place among those that are present, or 0 for one that is not."""
+    return np.where(present, np.cumsum(present) - 1, 0)
+
+
+def fitted_outputs(present: Array, scheme: str) -> tuple[Array, Array]:
+    """Return which outputs `solve_classes` fits, and the intercepts that the others keep."""
+    if scheme in ("binary", "ovo"):
+        firsts, seconds = present[np.array(np.triu_indices(len(present), 1))]
+        return firsts & seconds, CERTAIN * (seconds.astype(float) - firsts)
+    fitted, count = present.copy(), present.sum()
+    if count == 1 or (count == 2 and scheme == "multinomial"):
+        fitted[present.argmax()] = False  # The first class is the baseline, with a score of 0.
+    return fitted, np.where(present, 0.0, ABSENT)

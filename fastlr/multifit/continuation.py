@@ -6,7 +6,6 @@ A `problem` here has the penalty of strength 1, and so stands for all multiples 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,24 +20,15 @@ from fastlr.objective.problem import Problem
 from fastlr.runtime.types import Array
 from fastlr.solvers import covariance
 from fastlr.solvers.registry import run
+from fastlr.validation.options import Options
 from fastlr.validation.values import LARGEST
 
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
 
 
-class Procedure(NamedTuple):
-    """How each point is solved."""
-
-    solver: str
-    settings: Settings
-    max_iter: int | None
-
-    def run(self, start: Point) -> Outcome:
-        return run(self.solver, start, self.settings, self.max_iter, None)
-
-    def uses_covariances(self, problem: Problem, n_fits: int) -> bool:
-        return self.solver == "auto" and self.max_iter != 0 and covariance.pays(problem, n_fits)
+def uses_covariances(problem: Problem, options: Options, n_fits: int) -> bool:
+    return options.solver == "auto" and options.max_iter != 0 and covariance.pays(problem, n_fits)
 
 
 def default_grid(problem: Problem, count: int, eps: float) -> Array:
@@ -54,6 +44,11 @@ def default_grid(problem: Problem, count: int, eps: float) -> Array:
     return (first if first > 0 else 1.0) * np.geomspace(1, eps, count)
 
 
+def column_curvatures(problem: Problem) -> Array:
+    """Return the diagonal of the loss's Hessian at the null model, with the columns centred."""
+    return Point(problem, problem.null_model()).moments[1]
+
+
 def _unpenalised_fit(problem: Problem) -> Point:
     """Return the optimum under an endless penalty, to rounding level."""
     _, l1_negative, l2 = problem.penalty
@@ -66,48 +61,51 @@ def _unpenalised_fit(problem: Problem) -> Point:
 
 
 def follow(
-    problem: Problem, strengths: Array, procedure: Procedure, trail: Sequence[Visit] = ()
+    problem: Problem,
+    strengths: Array,
+    options: Options,
+    trail: Sequence[tuple[float, Solution]] = (),
 ) -> Iterator[tuple[int, Solution]]:
     """Yield each place in `strengths` with its solution, from the strongest to the weakest.
 
-    `trail` holds the last points of a path that this one continues.
+    `trail` holds the last strengths and solutions of a path that this one continues.
     """
     places = np.argsort(-strengths, kind="stable").tolist()
     falling = strengths[places].tolist()
-    if procedure.uses_covariances(problem, len(strengths)) and not trail:
-        solutions = _from_covariances(problem, falling, procedure)
+    if uses_covariances(problem, options, len(strengths)):
+        solutions = _from_covariances(problem, falling, options)
     else:
-        solutions = _walk(problem, falling, procedure, list(trail))
+        solutions = _walk(problem, falling, options, [Visit(problem, *point) for point in trail])
     return zip(places, solutions, strict=True)
 
 
 def _from_covariances(
-    problem: Problem, strengths: list[float], procedure: Procedure
+    problem: Problem, strengths: list[float], options: Options
 ) -> Iterator[Solution]:
     sums, name = covariance.Covariances(problem), covariance.method_name(problem)
     for strength in strengths:
         # Through the pool, which is where a fold hears that it should stop.
         [(table, value, error)] = problem.pool.map(sums.solve, [problem.penalty.times(strength)])
-        if strength and error <= procedure.settings.tol:
+        if strength and error <= options.tol:
             rows = np.flatnonzero(table)
             yield Solution(rows, table[rows], value, "converged", error, [error], name)
         else:
             start = table if math.isfinite(value) and strength else problem.null_model()
-            yield Solution.from_outcome(procedure.run(Point(problem.times(strength), start)))
+            yield Solution.from_outcome(options.run(Point(problem.times(strength), start)))
 
 
 def _walk(
-    problem: Problem, strengths: list[float], procedure: Procedure, trail: list[Visit]
+    problem: Problem, strengths: list[float], options: Options, trail: list[Visit]
 ) -> Iterator[Solution]:
     """Track the optimum wherever that pays, and leave the other points to the solver."""
-    screen = Screen(problem, procedure.settings.tol)
-    tracker = Tracker(problem, procedure.settings.tol, procedure.max_iter)
+    screen = Screen(problem, options.tol)
+    tracker = Tracker(problem, options.tol, options.max_iter)
     for strength in strengths:
         solution = None
-        if trail and procedure.solver == "auto":
+        if trail and options.solver == "auto":
             solution = tracker.advance(trail[-1], strength)
         if solution is None:
-            outcome = _solve_at(problem, strength, trail, screen, procedure)
+            outcome = _solve_at(problem, strength, trail, screen, options)
             visit = Visit(problem, strength, Solution.from_outcome(outcome), point=outcome.point)
         else:
             visit = Visit(problem, strength, solution)
@@ -117,23 +115,21 @@ def _walk(
 
 
 def _solve_at(
-    problem: Problem, strength: float, trail: list[Visit], screen: Screen, procedure: Procedure
+    problem: Problem, strength: float, trail: list[Visit], screen: Screen, options: Options
 ) -> Outcome:
     whole = problem.times(strength)
     if not trail:
-        return procedure.run(Point(whole, problem.null_model()))
+        return options.run(Point(whole, problem.null_model()))
     last = trail[-1]
     narrow = screen.narrow(last.point, last.strength, strength)
     if narrow is None:
-        return procedure.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
+        return options.run(_start(whole, last.point, _trend(trail, strength, slice(None))))
     trend = _trend(trail, strength, narrow.rows)
-    outcome = procedure.run(_start(narrow.problem.times(strength), narrow.cut(last.point), trend))
+    outcome = options.run(_start(narrow.problem.times(strength), narrow.cut(last.point), trend))
     point = narrow.widen(outcome.point, whole)
     if outcome.status == "converged" and screen.proves(point, strength, outcome.error):
         return outcome._replace(point=point)
-    return procedure.run(
-        point if outcome.status == "converged" else _start(whole, last.point, None)
-    )
+    return options.run(point if outcome.status == "converged" else _start(whole, last.point, None))
 
 
 def _trend(trail: list[Visit], strength: float, rows: Array | slice) -> Array | None:

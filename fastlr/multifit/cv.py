@@ -8,16 +8,17 @@ import numpy as np
 
 from fastlr.matrix.column_subset import exact_columns
 from fastlr.matrix.columns import ByColumns, select_rows
-from fastlr.multifit.continuation import Procedure, default_grid, follow
-from fastlr.multifit.jobs import side_by_side
+from fastlr.multifit.continuation import default_grid, follow
+from fastlr.multifit.jobs import pass_cost, run_jobs
 from fastlr.multifit.path import FLOATS_PER_POINT
 from fastlr.multifit.solution import PackedFit, Solution
 from fastlr.objective.losses import evaluate_rows
 from fastlr.objective.problem import Problem
 from fastlr.runtime import memory
 from fastlr.runtime.progress import progress_bar
-from fastlr.runtime.threads import Pool, open_pool
+from fastlr.runtime.threads import Pool, open_pool, thread_count
 from fastlr.runtime.types import Array
+from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.problem import build_problem
 
@@ -49,9 +50,9 @@ class Study:
 
     A: Prepared
     y: Array
-    loss: str
+    loss: Any
     offset: Array | None
-    options: dict[str, Any]
+    options: Options
 
     def grid(self, weights: Array, ratio: float, count: int, eps: float) -> Array:
         """Return the default strengths of `path`."""
@@ -60,7 +61,7 @@ class Study:
             return default_grid(problem, count, eps)
 
     def trials(
-        self, fold: Fold, ratio: float, strengths: Array, procedure: Procedure, pool: Pool
+        self, fold: Fold, ratio: float, strengths: Array, procedure: Options, pool: Pool
     ) -> Iterator[tuple[int, PackedFit, float]]:
         """Yield each place in `strengths`, with the fold's fit there and its held-out loss."""
         y, offset, test_weights, seen = self.y, self.offset, fold.test_weights, np.ones(1, bool)
@@ -76,8 +77,8 @@ class Study:
             yield k, fit if seen.all() else _with_all_classes(fit, seen), held_out.loss(solution)
 
     def _problem(self, y: Array, offset: Any, weights: Array, ratio: float, pool: Pool) -> Any:
-        data = {"loss": self.loss, "sample_weight": weights, "offset": offset}
-        return build_problem(self.A, y, pool, l1=ratio, l2=1 - ratio, **data | self.options)
+        task = Task(self.A, y, self.loss, ratio, 1 - ratio, weights, offset)
+        return build_problem(task, self.options, pool)
 
 
 class _HeldOut:
@@ -111,7 +112,7 @@ def cross_validate(
     folds: list[int],
     ratios: Array,
     strengths: Array,
-    procedure: Procedure,
+    procedure: Options,
     *,
     scorer: Scorer | None,
     keep_coef: bool,
@@ -137,7 +138,9 @@ def cross_validate(
                 advance(fit.rest.error)
             return [found[k] for k in sorted(found)]
 
-        paths = side_by_side(job, len(folds) * len(ratios), study.A.layout, n_jobs)
+        paths = run_jobs(
+            job, len(folds) * len(ratios), thread_count(n_jobs, pass_cost(study.A.layout))
+        )
     return [trial for trials in paths for trial in trials]
 
 

@@ -8,28 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.api import prepare
-from fastlr.convergence.iterate import Settings
-from fastlr.multifit.continuation import Procedure, default_grid
+from fastlr.api import prepare, solve
+from fastlr.multifit.continuation import default_grid
 from fastlr.multifit.jobs import pass_cost
 from fastlr.multifit.lanes import follow_in_lanes
 from fastlr.multifit.solution import PackedFit, Solution, stack
 from fastlr.results import Fit
 from fastlr.runtime import memory
+from fastlr.runtime.docstrings import documented
 from fastlr.runtime.progress import progress_bar
 from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.runtime.types import Array
-from fastlr.solvers.registry import METHODS
+from fastlr.validation.options import (
+    LossName,
+    Seed,
+    Selection,
+    SolverName,
+    Task,
+    check_options,
+    none_if_zero,
+)
 from fastlr.validation.problem import build_problem
 from fastlr.validation.values import (
     SMALLEST,
     as_floats,
-    check_choice,
     check_integer,
-    check_n_jobs,
     check_nonnegative,
     check_number,
-    check_seed,
 )
 
 FLOATS_PER_POINT = 100  # what a point costs to keep, beside its coefficients
@@ -42,12 +47,27 @@ class Path:
     Attributes
     ----------
     strengths : ndarray of shape (n_strengths,)
+        In the order given. The default grid falls.
     coef : csr_array of shape (n_strengths, n_features)
         For softmax each strength has `n_classes` consecutive rows.
     intercept : ndarray of shape (n_strengths,), or (n_strengths, n_classes) for softmax
-    objective, error, status, n_iter : ndarray of shape (n_strengths,)
-        See `Fit`.
-    feature_names : list of str, or None unless X was a data frame
+        Zero if none was fitted.
+    objective : ndarray of shape (n_strengths,)
+        The objective at each point.
+    error : ndarray of shape (n_strengths,)
+        An upper bound on its relative error.
+    status : ndarray of shape (n_strengths,)
+        "converged", or why not, as in a `Fit`.
+    n_iter : ndarray of shape (n_strengths,)
+        The iterations that each point took.
+    feature_names : list of str
+        None unless X was a data frame.
+
+    Examples
+    --------
+    >>> found = fastlr.path([[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1], strengths=5)
+    >>> len(found), found.converged, found[0].coef
+    (5, True, array([0.]))
     """
 
     strengths: Array
@@ -90,21 +110,11 @@ def check_grid(grid: Any, name: str) -> int | Array:
     return np.asarray(check_nonnegative(values, name, len(values), "values"))
 
 
-def check_procedure(
-    solver: Any, tol: Any, max_iter: Any, selection: Any, random_state: Any
-) -> Procedure:
-    order = check_choice(selection, "selection", ("random", "cyclic"))
-    return Procedure(
-        check_choice(solver, "solver", METHODS),
-        Settings(check_number(tol, "tol"), check_seed(random_state), order),
-        None if max_iter is None else check_integer(max_iter, "max_iter", 0),
-    )
-
-
+@documented(solve)
 def path(
     X: Any,
     y: Any,
-    loss: str = "logistic",
+    loss: LossName = "logistic",
     *,
     strengths: Any = 100,
     l1_ratio: float = 1.0,
@@ -115,61 +125,74 @@ def path(
     penalty_factor: Any = None,
     standardize: bool = False,
     positive: bool = False,
-    solver: str = "auto",
+    solver: SolverName = "auto",
     tol: float = 1e-6,
     max_iter: int | None = None,
-    selection: str = "random",
+    selection: Selection = "random",
     n_jobs: int | None = None,
-    random_state: Any = None,
+    random_state: Seed = None,
     verbose: int = 0,
 ) -> Path:
     """Do as `solve` with `l1 = strength * l1_ratio` and `l2 = strength - l1`, for many strengths.
 
-    Bad input raises; trouble at a point is reported in `Path.status`, with no warning.
+    Bad input raises; trouble at a point is reported in `Path.status`, with no warning. `tol` and
+    `max_iter` hold for each point.
 
     Parameters
     ----------
+    X : sparse matrix, array, data frame, or the result of `prepare`
+        The features, of shape (n_samples, n_features).
     strengths : int or array
         The strengths, in any order, or how many to space evenly in their logarithm. That grid
         falls from where the first penalised coefficient is about to leave zero. With no L1 part,
         it falls from where the coefficients have a tenth of a degree of freedom at most.
-    l1_ratio : float
-        From 0, for L2, to 1, for L1.
     eps : float
         The last strength of that grid over its first. With no L1 part it is `eps ** 2`.
-    X, y, loss, intercept, sample_weight, offset, penalty_factor, standardize, positive
-        See `solve`.
-    solver, tol, max_iter, selection, n_jobs, random_state, verbose
-        See `solve`. `tol` and `max_iter` hold for each point.
 
     Returns
     -------
     Path
+        The coefficients at each strength, as one sparse matrix.
+
+    Examples
+    --------
+    >>> X = [[1, 0], [-1, 0], [0, 1], [0, -1]]
+    >>> found = fastlr.path(X, [3, -3, 1, -1], "squared", strengths=[4, 1])
+    >>> found.coef.toarray().round(3)
+    array([[1. , 0. ],
+           [2.5, 0.5]])
     """
-    procedure = check_procedure(solver, tol, max_iter, selection, random_state)
-    grid, eps = check_grid(strengths, "strengths"), check_number(eps, "eps", SMALLEST, 1)
+    options = check_options(
+        intercept=intercept,
+        penalty_factor=penalty_factor,
+        standardize=standardize,
+        positive=positive,
+        solver=solver,
+        tol=tol,
+        max_iter=max_iter,
+        selection=selection,
+        n_jobs=n_jobs,
+        random_state=random_state,
+        verbose=verbose,
+    )
+    grid = check_grid(strengths, "strengths")
+    eps = check_number(eps, "eps", SMALLEST, 1)
     ratio = check_number(l1_ratio, "l1_ratio", 0, 1)
     A = prepare(X)
-    data: dict[str, Any] = {"loss": loss, "sample_weight": sample_weight, "offset": offset}
-    model: dict[str, Any] = {
-        "intercept": intercept,
-        "standardize": standardize,
-        "positive": positive,
-    }
-    penalty: dict[str, Any] = {"l1": ratio, "l2": 1 - ratio, "penalty_factor": penalty_factor}
-    with open_pool(thread_count(check_n_jobs(n_jobs), pass_cost(A.layout))) as pool:
-        problem, units = build_problem(A, y, pool, **data | model | penalty)
+    task = Task(A, y, loss, ratio, 1 - ratio, sample_weight, none_if_zero(offset))
+    with open_pool(thread_count(options.n_jobs, pass_cost(A.layout))) as pool:
+        problem, units = build_problem(task, options, pool)
         values = default_grid(problem, grid, eps) if isinstance(grid, int) else grid
         if not ratio:
             memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
         found = {}
-        with progress_bar(verbose, "fit", len(values)) as advance:
+        with progress_bar(options.verbose, "fit", len(values)) as advance:
 
             def report(k: int, solution: Solution) -> None:
                 found[k] = PackedFit.from_solution(solution, problem, units)
                 advance(solution.error)
 
-            follow_in_lanes(problem, values, procedure, report)
+            follow_in_lanes(problem, values, options, report)
 
     packed = [found[k] for k in range(len(values))]
     fits = [fit.rest for fit in packed]
@@ -177,5 +200,5 @@ def path(
         name: np.array([getattr(fit, name) for fit in fits])
         for name in ("intercept", "objective", "error", "status", "n_iter")
     }
-    names = list(map(str, X.columns)) if X is not A and hasattr(X, "columns") else None
+    names = None if A.column_labels is None else list(map(str, A.column_labels))
     return Path(values, stack(packed, A.shape[1]), **columns, feature_names=names, _fits=fits)

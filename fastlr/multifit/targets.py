@@ -1,14 +1,12 @@
 """Least squares for a table of targets, which share one factorisation where they can."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.linalg import qr
 
 from fastlr.convergence.bounds import error_above, floor_from_model
 from fastlr.convergence.driver import Outcome, Status, StopTest
-from fastlr.convergence.iterate import Settings
 from fastlr.linalg.cholesky import Factor
 from fastlr.matrix.layouts import (
     DenseRows,
@@ -26,7 +24,7 @@ from fastlr.matrix.products import (
     multiply,
     multiply_transposed,
 )
-from fastlr.multifit.classes import solve_columns
+from fastlr.multifit.classes import Starts, offset_columns, solve_each
 from fastlr.objective.point import Point
 from fastlr.objective.problem import EXACT_FIT, Problem
 from fastlr.results import Fit
@@ -36,14 +34,12 @@ from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.runtime.types import Array
 from fastlr.solvers import covariance
 from fastlr.solvers.newton_cholesky import factor_hessian
+from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.problem import Units, build_problem
 from fastlr.validation.values import (
     check_finite,
-    check_n_jobs,
-    check_number,
     check_offset,
-    check_seed,
     check_weights,
 )
 
@@ -53,78 +49,74 @@ MAX_STEPS = 5
 MAX_SPREAD = 1e3  # of the columns' sizes; a rotation costs the smallest this factor in accuracy
 
 
-def solve_targets(
-    A: Prepared, Y: Array, l1: Array, l2: Array, offset: Any, **options: Any
-) -> list[Fit]:
-    """Fit the squared loss to each column of Y, with that column's entry of `l1` and `l2`."""
+def solve_targets(task: Task, options: Options, starts: Starts) -> list[Fit]:
+    """Fit each column of the task's `y`, with that column's entry of `l1` and `l2`."""
+    A, Y, _, l1, l2, _, offset = task
     count = Y.shape[1]
-    alike = count > 1 and (l1 == l1[0]).all() and (l2 == l2[0]).all()
-    if alike and not l1[0] and options["solver"] == "auto" and _can_rotate(A, l2[0], options):
-        return _solve_rotated(A, Y, l1, l2, offset, **options)
+    alike = count > 1 and not A.on_cluster and (l1 == l1[0]).all() and (l2 == l2[0]).all()
+    if alike and not l1[0] and options.solver == "auto" and _can_rotate(task, options):
+        return _solve_rotated(task, options)
     # Wide data without a penalty has a large null space, which is slow to find in a factor.
-    determined = l2[0] > 0 or A.layout.n_columns <= A.shape[0]
-    if alike and (l1[0] or determined) and _pays_to_factor(A, count, **options):
+    determined = l2[0] > 0 or A.n_columns <= A.shape[0]
+    if alike and (l1[0] or determined) and _pays_to_factor(A, count, options):
         check_finite(Y, "y")
         targets = Y if offset is None else Y - check_offset(offset, *Y.shape)
-        fits = _solve_together(A, targets, l1[0], l2[0], **options)
+        fits = _solve_together(task._replace(y=targets, l1=l1[0], l2=l2[0], offset=None), options)
         if fits and all(fit.converged for fit in fits):
             return fits
+    offsets = offset_columns(task, count)
 
-    def task(k: int) -> dict[str, Any]:
-        return {"y": Y[:, k], "l1": l1[k], "l2": l2[k]}
+    def one_target(k: int) -> Task:
+        return task._replace(y=Y[:, k], l1=l1[k], l2=l2[k], offset=offsets[k])
 
-    return solve_columns(A, count, task, offset, loss="squared", **options)
+    return solve_each(A, count, one_target, options, starts)
 
 
-def _can_rotate(A: Prepared, l2: float, options: dict[str, Any]) -> bool:
+def _can_rotate(task: Task, options: Options) -> bool:
     """Whether X is dense and wide, and neither the penalty nor rounding tells its columns apart."""
-    plain = options["positive"] is False and options["standardize"] is False
+    A, l2 = task.A, task.l2[0]
+    plain = not (options.positive or options.standardize)
     wide = isinstance(A.layout, DenseRows) and A.shape[1] > A.shape[0]
-    if not (plain and wide and options.get("penalty_factor") is None):
+    if not (plain and wide and options.penalty_factor is None):
         return False
     sizes = np.abs(to_scipy(A.layout)).max(axis=0).astype(np.float64)
     alike = sizes.max() / MAX_SPREAD < sizes.min(where=sizes > 0, initial=np.inf)
     # Dependent rows leave columns of rounding noise, which only a penalty keeps out of the fit.
-    curvature = check_weights(options["sample_weight"], A.shape[0]).sum() * (sizes @ sizes)
+    curvature = check_weights(task.sample_weight, A.shape[0]).sum() * (sizes @ sizes)
     return bool(alike and l2 > 1e-14 * curvature)
 
 
-def _solve_rotated(A: Prepared, *args: Any, **options: Any) -> list[Fit]:
+def _solve_rotated(task: Task, options: Options) -> list[Fit]:
     """The solutions are combinations of the rows, so solve in an orthonormal basis of those."""
+    A = task.A
     memory.require(2 * A.shape[0] * A.shape[1], "A basis of the rows of X")
-    options["starts"] = None
     with open_pool(1):
         basis, triangle = qr(to_dense(A.layout).T, mode="economic", check_finite=False)
-        fits = solve_targets(Prepared(triangle.T), *args, **options)
+        fits = solve_targets(task._replace(A=Prepared(triangle.T)), options, None)
         coefs = np.array([fit.coef for fit in fits]) @ basis.T
     return [replace(fit, coef=coef) for fit, coef in zip(fits, coefs, strict=True)]
 
 
-def _pays_to_factor(
-    A: Prepared, count: int, solver: str, positive: Any, max_iter: int | None, **_: Any
-) -> bool:
+def _pays_to_factor(A: Prepared, count: int, options: Options) -> bool:
     size = A.layout.n_columns + 1.0
     cost = gram_cost(A.layout) + size**3 / 6 / BLAS_ADVANTAGE
     cheap = cost < count * PASSES_ALONE * n_entries(A.layout)
     return (
-        positive is False
-        and max_iter is None
-        and (solver == "newton-cholesky" or (solver == "auto" and cheap))
+        not options.positive
+        and options.max_iter is None
+        and (options.solver == "newton-cholesky" or (options.solver == "auto" and cheap))
         and memory.fits(4 * size**2 + 2 * count * A.shape[1])
     )
 
 
-def _solve_together(A: Prepared, Y: Array, l1: float, l2: float, **options: Any) -> list[Fit]:
-    settings = Settings(check_number(options["tol"], "tol"), check_seed(options["random_state"]))
-    names = "intercept", "sample_weight", "offset", "penalty_factor", "standardize", "positive"
-    shared: dict[str, Any] = {name: options.get(name) for name in names}
-    with open_pool(thread_count(check_n_jobs(options["n_jobs"]), n_entries(A.layout))) as pool:
+def _solve_together(task: Task, options: Options) -> list[Fit]:
+    Y = task.y
+    with open_pool(thread_count(options.n_jobs, n_entries(task.A.layout))) as pool:
         # The problem of a target of zeros has all that the targets share.
-        zeros = np.zeros(len(Y))
-        problem, units = build_problem(A, zeros, pool, loss="squared", l1=l1, l2=l2, **shared)
-        test = StopTest(settings, None)
-        if l1:
-            pays = options["solver"] == "auto" and covariance.pays(problem, Y.shape[1])
+        problem, units = build_problem(task._replace(y=np.zeros(len(Y))), options, pool)
+        test = StopTest(options.settings, None)
+        if task.l1:
+            pays = options.solver == "auto" and covariance.pays(problem, Y.shape[1])
             return _solve_lassos(problem, units, Y, test) if pays else []
         factor = factor_hessian(Point(problem, np.zeros(problem.shape)))
         batches = np.array_split(Y, min(-(-Y.size // BATCH_ENTRIES), Y.shape[1]), axis=1)

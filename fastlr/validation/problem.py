@@ -15,13 +15,13 @@ from fastlr.runtime import memory
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 from fastlr.validation.frames import in_column_order
+from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.values import (
     SMALLEST,
     check_block_weights,
     check_choice,
     check_finite,
-    check_flag,
     check_nonnegative,
     check_offset,
     check_vector,
@@ -79,29 +79,20 @@ def check_penalty(
     np.multiply(per_column(l1, "l1") * factors, scales, out=lasso[:-1])
     np.multiply(per_column(l2, "l2") * factors, scales, out=ridge[:-1])
     ridge[:-1] *= scales
-    if check_flag(positive, "positive"):
+    if positive:
         return Penalty(lasso, np.append(np.full(len(scales), np.inf), 0.0), ridge)
     return Penalty(lasso, lasso, ridge)
 
 
-def build_problem(
-    A: Prepared,
-    y: Any,
-    pool: Pool,
-    *,
-    loss: str,
-    l1: Any,
-    l2: Any,
-    intercept: bool,
-    sample_weight: Any,
-    offset: Any,
-    penalty_factor: Any,
-    standardize: bool,
-    positive: bool,
-) -> tuple[Problem, Units]:
+def build_problem(task: Task, options: Options, pool: Pool) -> tuple[Problem, Units]:
     """Check everything but X. The rows are seen only through `blocks`, wherever those are."""
+    A, y, loss, l1, l2, sample_weight, offset = task
     check_choice(loss, "loss", ("logistic", "softmax", "squared"))
-    intercept = check_flag(intercept, "intercept")
+    intercept, penalty_factor, positive = (
+        options.intercept,
+        options.penalty_factor,
+        options.positive,
+    )
     blocks = A.blocks(y, sample_weight, offset).apply(_check_vectors, loss)
     lows, highs, totals, sums = zip(*blocks.peek(_survey), strict=True)
     require_weight(total_weight := sum(totals))
@@ -114,7 +105,7 @@ def build_problem(
     )
 
     scales = np.ones(A.n_columns)
-    if check_flag(standardize, "standardize"):
+    if options.standardize:
         scales = _deviations(A.shift(blocks)[0], total_weight)
         if intercept:
             scales[scales == 0] = 1  # any penalty will do to keep a constant column at zero

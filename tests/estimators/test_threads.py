@@ -44,7 +44,7 @@ def test_targets_in_batches(monkeypatch):
 
 @pytest.mark.parametrize(("count", "n_jobs", "each"), [(5, 1, 1), (5, 3, 1), (2, 5, 2), (1, 3, 3)])
 def test_jobs_share_the_threads_allowed(count, n_jobs, each):
-    jobs = run_jobs(lambda k, n, _: (k, n, threading.get_ident()), count, n_jobs, 100)
+    jobs = run_jobs(lambda k, pool: (k, pool.size, threading.get_ident()), count, n_jobs)
     assert [job[:2] for job in jobs] == [(k, each) for k in range(count)]
     assert len({threading.get_ident(), *(job[2] for job in jobs)}) * each <= n_jobs
 
@@ -55,7 +55,7 @@ def test_interrupt_or_error_stops_every_fit_and_leaves_the_model(monkeypatch, cu
     before, n_threads = pickle.dumps(model), threading.active_count()
     both_running, pause, finished = threading.Barrier(2), threading.Event(), []
 
-    def endless_solve(callback, **_):
+    def endless_solve(pool, task, options, start, callback):
         both_running.wait(10)
         on_main = threading.current_thread() is threading.main_thread()
         if on_main and culprit == "caller":
@@ -67,7 +67,7 @@ def test_interrupt_or_error_stops_every_fit_and_leaves_the_model(monkeypatch, cu
             pause.wait(0.01)
         finished.append(True)
 
-    monkeypatch.setattr(multiclass, "solve", endless_solve)
+    monkeypatch.setattr(multiclass, "solve_on", endless_solve)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt if culprit == "caller" else MemoryError):

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 import fastlr
 from fastlr.multifit import continuation
 from fastlr.multifit import predictor_corrector as tracking
+from fastlr.validation.options import Options
 from tests.core.problems import KINDS, draw_problem
 from tests.reference import Reference, make_data
 
@@ -17,8 +18,8 @@ from tests.reference import Reference, make_data
 def solved(monkeypatch):
     """Lists the points that were left to a solver. Least squares is tracked too, as if wide."""
     monkeypatch.setattr(continuation.covariance, "pays", lambda *_: False)
-    starts, run = [], continuation.Procedure.run
-    monkeypatch.setattr(continuation.Procedure, "run", lambda *args: starts.append(1) or run(*args))
+    starts, run = [], Options.run
+    monkeypatch.setattr(Options, "run", lambda *args: starts.append(1) or run(*args))
     return starts
 
 
