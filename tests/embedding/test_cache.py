@@ -2,7 +2,9 @@
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from zipfile import ZipFile
 
+import numba
 import numpy as np
 import pytest
 
@@ -114,6 +116,54 @@ def test_upgrade_of_another_file_is_not_run_stale(tmp_path):
         script = "from fastlr.outer import answer; print(answer())"
         assert run(script, root=tmp_path, NUMBA_CACHE_DIR="") == number
         assert len(list(package.glob("__pycache__/*.kernel"))) == 1
+
+
+def test_upgrade_of_a_zip_file_is_not_run_stale(tmp_path):
+    archive = tmp_path / "fastlr.zip"
+    for number in "1", "22":
+        with ZipFile(archive, "w") as zipped:
+            for file in cache.PACKAGE.rglob("*.py"):
+                zipped.write(file, file.relative_to(cache.PACKAGE.parent))
+            zipped.writestr(
+                "fastlr/extra.py",
+                f"from fastlr.runtime.jit import kernel\n@kernel\ndef answer(): return {number}",
+            )
+        script = """
+            from fastlr.extra import answer, kernel
+            for fresh in answer, kernel(answer.py_func):
+                print(fresh(), len(fresh.stats.cache_hits))
+        """
+        output = run(script, root=tmp_path, PYTHONPATH=archive, NUMBA_CACHE_DIR=tmp_path)
+        assert output.split() == [number, "0", number, "1"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "matters"),
+    [
+        ("OPT", type(numba.config.OPT)(0), True),
+        ("LOOP_VECTORIZE", not numba.config.LOOP_VECTORIZE, True),
+        ("SLP_VECTORIZE", not numba.config.SLP_VECTORIZE, True),
+        ("DEBUGINFO_DEFAULT", not numba.config.DEBUGINFO_DEFAULT, True),
+        ("NUMBA_DEFAULT_NUM_THREADS", 999, False),
+    ],
+)
+def test_kernels_compiled_under_other_settings_are_kept_apart(folder, setting, value, matters):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(numba.config, setting, value)
+        compiles()
+    assert compiles() == matters
+
+
+LARGE = np.ones(200_000)  # Numba compiles in the address of so large an array, not a copy.
+
+
+def pick_global(at):
+    return LARGE[at]
+
+
+def test_kernel_that_holds_an_address_is_not_stored(folder):
+    assert kernel(pick_global)(3) == 1
+    assert not any(folder.iterdir())
 
 
 def test_second_process_compiles_nothing_and_gives_the_same_bits():
