@@ -1,5 +1,9 @@
 """Fast logistic and linear regression for sparse data."""
 
+# scikit-learn and joblib are imported on first use, which may be after the main thread has ended.
+# They need these two modules, which can no longer be imported by then.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -63,10 +63,19 @@ def overlap(observe):
     return seen[0]
 
 
+@pytest.fixture
+def two_blas_threads():
+    """Start from two threads, so that a limit of one is a change."""
+    with threadpool_limits(2, "blas"):
+        if blas_threads() != {2}:
+            pytest.skip("threadpoolctl cannot set the threads of this BLAS")
+        yield
+
+
+@pytest.mark.usefixtures("two_blas_threads")
 def test_blas_has_one_thread_until_the_last_fit_ends():
-    before = blas_threads()
-    assert overlap(blas_threads) <= {1}
-    assert blas_threads() == before
+    assert overlap(blas_threads) == {1}
+    assert blas_threads() == {2}
 
 
 def test_blas_limits_that_belong_to_threads_are_restored_on_each(monkeypatch):
@@ -87,6 +96,7 @@ def test_blas_limits_that_belong_to_threads_are_restored_on_each(monkeypatch):
     assert library.count == 4
 
 
+@pytest.mark.usefixtures("two_blas_threads")
 def test_another_thread_can_limit_blas_after_a_fit():
     def limited():
         with threadpool_limits(1, "blas"):
@@ -94,7 +104,7 @@ def test_another_thread_can_limit_blas_after_a_fit():
 
     fastlr.solve(X, Y)
     with ThreadPoolExecutor(1) as executor:
-        assert executor.submit(limited).result() <= {1}
+        assert executor.submit(limited).result() == {1}
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -159,3 +169,45 @@ def test_loky_workers_share_the_cores(monkeypatch):
         print(all(1 <= count <= max(joblib.cpu_count() // 2, 1) for count in counts))
     """
     assert run(script) == "True"
+
+
+@pytest.mark.parametrize("start", ["atexit.register(fit)", "threading.Thread(target=wait).start()"])
+def test_fits_after_the_main_thread_has_ended(start):
+    script = """
+        import atexit, threading
+        import numpy as np, fastlr
+
+        def fit():
+            X = np.random.default_rng(0).normal(size=(20000, 50))
+            for n_jobs in 2, None:
+                print(fastlr.solve(X, X[:, 0] > 0, n_jobs=n_jobs).converged)
+            print(fastlr.LogisticRegression(n_jobs=2).fit(X, X[:, 0] > 0).converged_)
+
+        def wait():
+            threading.main_thread().join()
+            fit()
+    """
+    assert run(script, start).split() == ["True"] * 3
+
+
+def test_shares_are_done_by_the_caller_if_no_thread_can_start(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with threads.open_pool(3) as pool:
+        assert pool.map(abs, [-1, -2, -3]) == [1, 2, 3]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs a CPU affinity")
+def test_default_thread_count_follows_the_affinity_at_the_time_of_the_call(monkeypatch):
+    monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    cores = os.sched_getaffinity(0)
+    if threads.thread_count(None, 1e12) == 1:
+        pytest.skip("needs two cores")
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        assert threads.thread_count(None, 1e12) == 1
+        assert threads.thread_count(3, 1e12) == 3
+    finally:
+        os.sched_setaffinity(0, cores)
