@@ -50,13 +50,13 @@ def prepare(X: Any) -> Prepared:
     return X if isinstance(X, Prepared) else Prepared(X)
 
 
-def prepare_anywhere(X: Any) -> Prepared:
-    """Do as `prepare`, for a caller that can also work on a Dask array's blocks where they are."""
+def prepare_anywhere(X: Any, *vectors: Any) -> tuple[Any, ...]:
+    """Return X prepared, here or on a Dask cluster, and then the vectors that go with its rows."""
     if not is_dask(X):
-        return prepare(X)
-    from fastlr.dask.input import PreparedBlocks
+        return prepare(X), *vectors
+    from fastlr.dask.input import prepare_blocks
 
-    return PreparedBlocks(X)
+    return prepare_blocks(X, *vectors)
 
 
 @documented()
@@ -132,7 +132,8 @@ def solve(
     )
     if callback is not None and not callable(callback):
         raise ValueError(f"callback must be a function or None, not {callback!r}.")
-    task = Task(prepare_anywhere(X), y, loss, l1, l2, sample_weight, none_if_zero(offset))
+    A, y, sample_weight, offset = prepare_anywhere(X, y, sample_weight, offset)
+    task = Task(A, y, loss, l1, l2, sample_weight, none_if_zero(offset))
     return solve_alone(task, options, start, callback)
 
 

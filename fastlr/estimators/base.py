@@ -113,10 +113,23 @@ class LinearModel(BaseEstimator):
 
     def _lazily(self, method: str, X: Any, offset: Any, **options: Any) -> Any:
         """Return a Dask array that calls a method of today's model on each block of rows."""
-        from fastlr.estimators.cluster import map_rows
+        from fastlr.dask.prediction import map_rows
+
+        offset = self._check_offset(offset)
+        return map_rows(self._for_blocks(method, X, **options), X, offset)
+
+    def _score_blocks(self, metric: str, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+        """Return the "r2" or the "accuracy" of the predictions for a Dask X."""
+        from fastlr.estimators.cluster import METRICS
+
+        offset = self._check_offset(offset)
+        return METRICS[metric](self._for_blocks("predict", X), X, y, sample_weight, offset)
+
+    def _for_blocks(self, method: str, X: Any, **options: Any) -> Any:
+        """Check a Dask X, and return a method of a copy of this model for its blocks."""
+        from fastlr.dask.prediction import Predictor
 
         n_features = self._coef_table().shape[1]
-        offset = self._check_offset(offset)
         self._check_names(X)
         if not np.isnan(X.shape[-1]) and X.ndim == 2:
             self._check_width(X.shape[1])
@@ -128,7 +141,7 @@ class LinearModel(BaseEstimator):
         def predict(block: Any, offset: Any) -> Array:
             return getattr(model, method)(block, **_as_keyword(offset), **options)
 
-        return map_rows(predict, X, offset, n_features)
+        return Predictor(predict, n_features)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory when most of it is zero.
@@ -205,6 +218,8 @@ class LinearRegressor(RegressorMixin, LinearModel):
         float
             The coefficient of determination, R^2, averaged over the targets.
         """
+        if is_dask(X):
+            return self._score_blocks("r2", X, y, sample_weight, offset)
         predicted = self.predict(X, **_as_keyword(offset))
         return float(r2_score(y, predicted, sample_weight=sample_weight))
 
@@ -276,6 +291,8 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         float
             The accuracy. A row of a multi-label model counts only if all its labels are right.
         """
+        if is_dask(X):
+            return self._score_blocks("accuracy", X, y, sample_weight, offset)
         predicted = self.predict(X, **_as_keyword(offset))
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 

@@ -76,13 +76,13 @@ class LeastSquares(LinearRegressor, Summarized):
         """
         check_flag(self.copy_X, "copy_X")
         options, offset = self._options(), none_if_zero(offset)
-        A = prepare_anywhere(X)
+        A, y, sample_weight, offset = prepare_anywhere(X, y, sample_weight, offset)
         features = describe_features(X, A.shape[1])
         if A.on_cluster:
-            from fastlr.estimators import cluster
+            from fastlr.dask.targets import check_block_targets
 
             require_target(y)
-            targets, total_weight = cluster.check_targets(A, y, sample_weight)
+            targets, total_weight = check_block_targets(A, y, sample_weight)
         else:
             targets = check_targets(y, A.shape[0])
             total_weight = check_weights(sample_weight, A.shape[0]).sum()

@@ -187,7 +187,7 @@ class LogisticRegression(LogisticClassifier):
         """
         C, ratio = self._penalty()
         options, offset = solve_options(self), none_if_zero(offset)
-        A = prepare_anywhere(X)
+        A, y, sample_weight, offset = prepare_anywhere(X, y, sample_weight, offset)
         features = describe_features(X, A.shape[1])
         task = Task(A, y, "logistic", ratio / C, (1 - ratio) / C, sample_weight, offset)
         is_multilabel = not (A.on_cluster and is_dask(y)) and is_indicator(y)

@@ -1,11 +1,12 @@
-"""Tells data that comes in Dask's blocks from the rest, without importing Dask."""
+"""Tells Dask's arrays and frames from other data, without importing Dask."""
 
 from typing import Any, NoReturn
 
 
 def is_dask(values: Any) -> bool:
     """Whether this is a Dask array, frame or series."""
-    return type(values).__module__.startswith(("dask.", "dask_expr."))
+    # xarray follows the protocol of Dask's collections too, but has no partitions of its own.
+    return hasattr(type(values), "__dask_graph__") and hasattr(type(values), "npartitions")
 
 
 def refuse_dask() -> NoReturn:

@@ -19,7 +19,10 @@ _precisions: dict[Any, float] = {}
 
 
 def is_frame(X: Any) -> bool:
-    return hasattr(type(X), "columns") and (hasattr(type(X), "dtypes") or _is_arrow(X))
+    """Whether X is a data frame. The series of some libraries have `columns` too."""
+    if not hasattr(type(X), "columns"):
+        return False
+    return _is_arrow(X) or (hasattr(type(X), "dtypes") and getattr(X, "ndim", 2) == 2)
 
 
 def column_labels(X: Any) -> Array | None:

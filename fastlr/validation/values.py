@@ -80,7 +80,7 @@ def check_nonnegative(values: Any, name: str, length: int, of: str) -> Array | f
     if np.asarray(values).ndim == 0:
         return check_number(np.asarray(values).item(), name)
     vector = check_vector(values, name, length, of)
-    if vector.min() < 0:
+    if vector.min(initial=0.0) < 0:
         raise ValueError(f"{name} must not be negative, but it contains {vector.min()}.")
     return vector
 

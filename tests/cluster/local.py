@@ -11,7 +11,7 @@ PATIENCE = 600  # seconds; a busy machine must not pass for a dead worker
 
 
 @contextmanager
-def local_client(n_workers=2):
+def local_client(n_workers=2, processes=True):
     settings = {
         "distributed.comm.timeouts.connect": PATIENCE,
         "distributed.comm.timeouts.tcp": PATIENCE,
@@ -23,6 +23,8 @@ def local_client(n_workers=2):
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
+            processes=processes,
+            protocol="tcp",
             host="127.0.0.1",
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},

@@ -4,6 +4,7 @@ import os
 import time
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
@@ -13,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
 from fastlr.dask import shards as cluster
+from fastlr.runtime.threads import thread_count
 from fastlr.solvers.cd import products
 from tests.cluster.local import PATIENCE, in_blocks, local_client
 from tests.reference import Reference, make_data
@@ -127,6 +129,17 @@ def test_classes_without_weight_and_lazy_predictions(scheme):
         assert_allclose(table.compute(), getattr(expected, name)(X, offset), atol=1e-6)
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_class_without_weight_among_few(n_classes):
+    X, y = sorted_by_label("softmax", n_classes=n_classes)
+    weights = (y != 1) * 1.0
+    blocks = in_blocks(X, CUTS), in_blocks(y, [99]), in_blocks(weights, [20])
+    found = fastlr.LogisticRegression().fit(*blocks)
+    assert found.classes_.tolist() == list(range(n_classes))
+    expected = fastlr.LogisticRegression().fit(X, y, weights)
+    assert_allclose(found.predict_proba(X), expected.predict_proba(X), atol=1e-6)
+
+
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_regression(n_targets):
     X, y = make_data("squared", n=200)
@@ -140,10 +153,9 @@ def test_regression(n_targets):
 
 
 def test_data_frames():
-    frames = pytest.importorskip("dask.dataframe", exc_type=ImportError)
     X, y = make_data(n=200)
     frame = pd.DataFrame(X.toarray(), columns=list("abcdefgh"))
-    table = frames.from_pandas(frame.assign(y=np.where(y, "yes", "no")), npartitions=2)
+    table = dd.from_pandas(frame.assign(y=np.where(y, "yes", "no")), npartitions=2)
     found = fastlr.LogisticRegression().fit(table[list(frame)], table.y)
     expected = fastlr.LogisticRegression().fit(frame, np.where(y, "yes", "no"))
     assert_same_model(found, expected)
@@ -181,6 +193,14 @@ def test_what_cannot_be_distributed_says_so():
     ):
         with pytest.raises(ValueError, match="cannot be distributed"):
             fit(blocks, y)
+
+
+def test_a_fit_inside_a_one_thread_worker_takes_one_thread(client):
+    def count():
+        os.environ.pop("NUMBA_NUM_THREADS", None)
+        return thread_count(None, 1e12)
+
+    assert client.submit(count).result() == 1
 
 
 def test_the_scheduler_holds_no_history(client):
