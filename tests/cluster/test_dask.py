@@ -112,7 +112,7 @@ def test_hashed_features_of_unknown_height():
 def test_classes_without_weight_and_lazy_predictions(scheme):
     X, y = sorted_by_label("softmax", n_classes=4)
     labels = np.array(["d", "c", "b", "a"], object)[y.astype(int)]
-    offset = np.random.default_rng(0).normal(size=(200, 3))
+    offset = np.random.default_rng(0).normal(size=(200, 4))
     options = {"multi_class": scheme, "class_weight": {"b": 0, "c": 2}}
     blocks, shifts = in_blocks(X, CUTS), da.from_array(offset, (120, 2))
     found = fastlr.LogisticRegression(**options).fit(blocks, in_blocks(labels, [99]), None, shifts)
@@ -121,11 +121,11 @@ def test_classes_without_weight_and_lazy_predictions(scheme):
 
     names = "decision_function", "predict_proba", "predict_log_proba"
     lazy = [getattr(found, name)(blocks, shifts) for name in names]
-    best = found.predict(in_blocks(X, CUTS, known=False))
+    best = found.predict(in_blocks(X, CUTS, known=False), offset=0)
     found.coef_ *= 0  # which must not reach the predictions that are already asked for
-    assert_array_equal(best.compute(), expected.predict(X))
+    assert_array_equal(best.compute(), expected.predict(X, offset=0))
     for name, table in zip(names, lazy, strict=True):
-        assert table.shape == (200, 3)
+        assert table.shape == (200, 4)
         assert_allclose(table.compute(), getattr(expected, name)(X, offset), atol=1e-6)
 
 
