@@ -11,17 +11,44 @@ import scipy.sparse as sp
 
 from fastlr.multifit.cv import mean_and_error
 from fastlr.multifit.path import Path
+from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import EPSILON
 from fastlr.validation.values import check_integer
 
 MAX_LINES = 1000  # more than this make a solid band
-MAX_NAME = 40  # characters
+MAX_NAME = 40  # characters; a longer name would crowd out the axes
+MAX_MARKERS = 30  # more than this hide their line
+
+_AXES = """
+ax : matplotlib Axes
+    Where to draw. None makes a new figure.
+"""
 
 
+@documented(_AXES)
 def path(path: Path, feature_names: Any = None, *, n_labels: int = 10, ax: Any = None) -> Any:
     """Draw the coefficients against the strength, and name the `n_labels` most prominent.
 
     At most 1,000 are drawn. The legend stands to the right of the axes.
+
+    Parameters
+    ----------
+    path : Path
+        The result of `fastlr.path`.
+    feature_names : list of str
+        None takes the path's own, or else x0, x1 and so on.
+    n_labels : int
+        How many coefficients to colour and name.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> ax = fastlr.plot.path(fastlr.path(X, X @ [3, 2, 1], "squared"), ["a", "b", "c"])
     """
     if not isinstance(path, Path):
         raise TypeError(f"plot.path needs the result of fastlr.path, not a {type(path).__name__}.")
@@ -59,8 +86,25 @@ def path(path: Path, feature_names: Any = None, *, n_labels: int = 10, ax: Any =
     return ax
 
 
+@documented(_AXES)
 def cv(model: Any, *, ax: Any = None) -> Any:
-    """Draw a fitted CV estimator's mean held-out score, its standard error and the choice."""
+    """Draw a fitted CV estimator's mean held-out score, its standard error and the choice.
+
+    Parameters
+    ----------
+    model : LogisticRegressionCV, LassoCV or ElasticNetCV
+        A fitted search.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> ax = fastlr.plot.cv(fastlr.LassoCV().fit(X[:, 1:], X.sum(axis=1)))
+    """
     if not hasattr(model, "scores_"):
         raise TypeError("plot.cv needs a fitted LogisticRegressionCV, LassoCV or ElasticNetCV.")
     name, loss = ("C", "log loss") if hasattr(model, "Cs_") else ("alpha", "mean squared error")
@@ -76,7 +120,7 @@ def cv(model: Any, *, ax: Any = None) -> Any:
     ax, handles, labels = _axes(ax), [], []
     for ratio, *columns in zip(model.l1_ratios_, grids, means, errors, strict=True):
         x, mean, error = np.array(columns)[:, np.argsort(columns[0])]
-        handles += ax.plot(x, mean, marker="." if len(x) <= 30 else None)
+        handles += ax.plot(x, mean, marker="." if len(x) <= MAX_MARKERS else None)
         ax.fill_between(
             x, mean - error, mean + error, color=handles[-1].get_color(), alpha=0.2, lw=0
         )
@@ -91,8 +135,25 @@ def cv(model: Any, *, ax: Any = None) -> Any:
     return ax
 
 
+@documented(_AXES)
 def convergence(fits: Any, *, ax: Any = None) -> Any:
-    """Draw the error after each iteration of a `Fit` or an estimator, or a list or dict of them."""
+    """Draw the error after each iteration.
+
+    Parameters
+    ----------
+    fits : Fit or fitted estimator, or a list or dict of them
+        The keys of a dict are the labels. Otherwise the solvers' names are.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0, 1, 0, 1]
+    >>> ax = fastlr.plot.convergence([fastlr.solve(X, y, solver=s) for s in ("gd", "lbfgs")])
+    """
     if isinstance(fits, Mapping):
         named = [(str(label), fit) for label, fit in fits.items()]
     else:

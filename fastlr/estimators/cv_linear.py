@@ -1,26 +1,77 @@
 """The lasso and the elastic net, with their penalty chosen by cross-validation."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
-from fastlr.api import prepare
-from fastlr.estimators.base import LinearRegressor, describe_features
-from fastlr.estimators.cv_base import (
-    CrossValidated,
-    check_ratios,
-    final_attributes,
-    training_weights,
-)
+from fastlr.estimators.base import LinearRegressor
+from fastlr.estimators.cv_logistic import LogisticRegressionCV
 from fastlr.estimators.linear import ElasticNet, check_targets
+from fastlr.estimators.search import CrossValidated, Rule, Search, check_ratios
+from fastlr.estimators.solving import AnySolver
 from fastlr.estimators.summarizing import Summarized
-from fastlr.multifit.cv import Fold, choose
+from fastlr.multifit.continuation import default_grid
 from fastlr.multifit.path import check_grid
+from fastlr.runtime.docstrings import documented
+from fastlr.runtime.threads import open_pool
 from fastlr.runtime.types import Array
-from fastlr.validation.values import SMALLEST, check_flag, check_number, check_vector, check_weights
+from fastlr.validation.options import Seed, Selection, Task
+from fastlr.validation.problem import build_problem
+from fastlr.validation.values import SMALLEST, check_number, check_vector
 
 
+class _RegressionSearch(Search):
+    plain = ElasticNet
+    parameter = "alpha"
+    loss_scoring = "neg_mean_squared_error"
+    loss_scale = 2.0  # The solver's loss is half the square.
+
+    def read_data(self, y: Any, offset: Any) -> None:
+        n_rows = self.A.shape[0]
+        self.y = check_vector(column_or_1d(check_targets(y, n_rows), warn=True), "y", n_rows)
+        offset = None if offset is None else check_vector(offset, "offset", n_rows)
+        self.task = Task(self.A, self.y, "squared", offset=offset)
+
+    def read_grid(self) -> None:
+        ratios = check_ratios(self.estimator.l1_ratio, "l1_ratio")
+        self.ratios = np.array([check_number(ratio, "l1_ratio", 0, 1) for ratio in ratios])
+        alphas = check_grid(self.estimator.alphas, "alphas")
+        eps = check_number(self.estimator.eps, "eps", SMALLEST, 1)
+        self.is_count = isinstance(alphas, int)
+        if not isinstance(alphas, int):
+            self.grid = np.tile(np.sort(alphas)[::-1], (len(ratios), 1))
+            return
+        with open_pool(1) as pool:
+            tasks = (self.task_for(ratio, self.weights) for ratio in self.ratios)
+            problems = (build_problem(task, self.options, pool)[0] for task in tasks)
+            strengths = [default_grid(problem, alphas, eps) for problem in problems]
+        self.grid = np.array(strengths) / self.weights.sum()
+
+    def strengths(self, values: Array, weights: Array) -> Array:
+        return values * weights.sum()
+
+    def attributes(self, model: Any) -> dict[str, Any]:
+        return {
+            "alpha_": model.alpha,
+            "alphas_": self.grid if self.is_count and len(self.ratios) > 1 else self.grid[0],
+            "mse_path_": np.squeeze(np.moveaxis(self.trials["loss"], 0, -1)).copy(),
+        }
+
+
+_ATTRIBUTES = """
+alpha_ : float
+    The chosen strength.
+alphas_ : ndarray of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several default grids
+    The strengths that were tried, in falling order.
+mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds), without axes of length 1
+    The held-out mean squared errors.
+scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+    The held-out scores.
+"""
+
+
+@documented(_ATTRIBUTES, ElasticNet, LogisticRegressionCV)
 class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
     """`fastlr.ElasticNet`, with `alpha` and `l1_ratio` chosen by cross-validation.
 
@@ -29,36 +80,43 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
     l1_ratio : float or list of floats
         The values to try, from 0, for L2, to 1, for L1.
     alphas : int or array
-        The values to try, or how many to take from the default grid of `fastlr.path`.
+        The values to try, or how many to take from the default grid of `fastlr.path`. That grid
+        goes on, at either end, until the held-out score has turned or is flat.
     eps : float
-        The last value of that grid over its first.
-    cv, rule
-        See `fastlr.LogisticRegressionCV`. A number of folds means `KFold`, or `GroupKFold`.
-    scoring : str or callable, optional
-        As in scikit-learn. The default is minus the mean squared error.
-    fit_intercept, solver, tol, max_iter, standardize, penalty_factor, positive, selection
-        See `fastlr.ElasticNet`.
-    n_jobs, random_state, verbose, precompute, copy_X
-        See `fastlr.ElasticNet`.
+        The last value of that grid over its first, before it is extended.
+    scoring : str or callable
+        As in scikit-learn. None is minus the mean squared error.
 
     Attributes
     ----------
-    alpha_, l1_ratio_ : float
-        The choice.
-    alphas_ : ndarray of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several default grids
-        In falling order.
-    l1_ratios_ : ndarray of shape (n_l1_ratios,)
-    mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds), without axes of length 1
-    scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
-    converged_, error_
-        Over the last fit and every fit to a fold.
-    coef_, intercept_, dual_gap_, n_iter_, solver_, history_
-        Of the last fit, to all rows.
+    alpha_
+    l1_ratio_
+    alphas_
+    l1_ratios_
+    mse_path_
+    scores_
+    coef_
+    intercept_
+    dual_gap_
+    converged_
+    error_
+    n_iter_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> model = fastlr.ElasticNetCV(l1_ratio=[0.5, 0.9]).fit(X, 2 * X[:, 0] + 1)
+    >>> model.predict([[1, 0, 0]]).round(1)
+    array([3.])
     """
 
     __module__ = "fastlr"
-    _plain = ElasticNet
-    _loss_scoring = "neg_mean_squared_error"
+    _search_type = _RegressionSearch
 
     def __init__(
         self,
@@ -67,18 +125,18 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         alphas: Any = 100,
         eps: float = 1e-3,
         cv: Any = None,
-        rule: str = "min",
+        rule: Rule = "min",
         scoring: Any = None,
         fit_intercept: bool = True,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
-        selection: str = "random",
+        selection: Selection = "random",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         precompute: Any = "auto",
         copy_X: bool = True,
@@ -103,58 +161,37 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         self.precompute = precompute
         self.copy_X = copy_X
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
-    ) -> Self:
-        """Choose the penalty, then fit to all rows. `groups` goes to the splitter."""
-        options, ratios = self._options(), check_ratios(self.l1_ratio, "l1_ratio")
-        grid, eps = check_grid(self.alphas, "alphas"), check_number(self.eps, "eps", SMALLEST, 1)
-        check_flag(self.copy_X, "copy_X")
-        A = prepare(X)
-        n_rows, features = A.shape[0], describe_features(X, A.shape[1])
-        y = check_vector(column_or_1d(check_targets(y, n_rows), warn=True), "y", n_rows)
-        weights = check_weights(sample_weight, n_rows)
-        offset = None if offset is None else check_vector(offset, "offset", n_rows)
-        study = self._study(A, y, "squared", offset, options=options)
-        splits = self._splits(X, y, groups)
-        if isinstance(grid, int):
-            alphas = np.array([study.grid(weights, r, grid, eps) for r in ratios]) / weights.sum()
-        else:
-            alphas = np.tile(np.sort(grid)[::-1], (len(ratios), 1))
 
-        def make_fold(f: int) -> Fold:
-            train, test = splits[f]
-            return Fold(training_weights(train, weights), weights[train].sum(), test, weights[test])
-
-        def held_out(f: int) -> tuple[Array, Array, Array | None]:
-            test = splits[f][1]
-            return test, y[test], None if sample_weight is None else weights[test]
-
-        def plain(r: int, k: int) -> Any:
-            penalty = {"alpha": float(alphas[r, k]), "l1_ratio": float(ratios[r])}
-            return self._plain_estimator(options, precompute=False, **penalty)
-
-        def candidate(r: int, k: int, coef: Array, intercept: Any) -> Any:
-            return plain(r, k)._commit(coef_=coef[0], intercept_=intercept)
-
-        usable = [weights[train].any() and weights[test].any() for train, test in splits]
-        scorer = self._scorer(X, offset, held_out, candidate)
-        trials = self._search(study, make_fold, usable, (ratios, alphas), scorer, options)
-        scores = trials.scores if scorer else 2 * trials.scores  # the loss is half the square
-        model = plain(*choose(scores, alphas, self.rule)).fit(A, y, sample_weight, offset)
-        return self._commit(
-            **final_attributes(model, trials.fits) | features,
-            alpha_=model.alpha,
-            l1_ratio_=model.l1_ratio,
-            alphas_=alphas if isinstance(grid, int) and len(ratios) > 1 else alphas[0],
-            l1_ratios_=ratios,
-            mse_path_=np.squeeze(np.moveaxis(2 * trials.losses, 0, -1)),
-            scores_=scores,
-        )
-
-
+@documented(ElasticNetCV)
 class LassoCV(ElasticNetCV):
-    """`fastlr.Lasso`, with `alpha` chosen by cross-validation: `ElasticNetCV(l1_ratio=1)`."""
+    """`fastlr.Lasso`, with `alpha` chosen by cross-validation.
+
+    Attributes
+    ----------
+    alpha_
+    l1_ratio_
+    alphas_
+    l1_ratios_
+    mse_path_
+    scores_
+    coef_
+    intercept_
+    dual_gap_
+    converged_
+    error_
+    n_iter_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(100, 3))
+    >>> np.flatnonzero(fastlr.LassoCV(rule="1se").fit(X, 2 * X[:, 0] + 1).coef_)
+    array([0])
+    """
 
     __module__ = "fastlr"
 
@@ -164,18 +201,18 @@ class LassoCV(ElasticNetCV):
         alphas: Any = 100,
         eps: float = 1e-3,
         cv: Any = None,
-        rule: str = "min",
+        rule: Rule = "min",
         scoring: Any = None,
         fit_intercept: bool = True,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
-        selection: str = "random",
+        selection: Selection = "random",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         precompute: Any = "auto",
         copy_X: bool = True,

@@ -1,117 +1,232 @@
 """Logistic regression, with its penalty chosen by cross-validation."""
 
-import copy
-import warnings
-from typing import Any, Self
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.metrics import get_scorer
 
-from fastlr.api import prepare
-from fastlr.estimators.base import describe_features
-from fastlr.estimators.cv_base import (
-    CrossValidated,
-    Trials,
-    apply_scoring,
-    check_ratios,
-    final_attributes,
-    training_weights,
-)
-from fastlr.estimators.labels import check_labels, encode, row_weights
+from fastlr.estimators.labels import check_labels, present_classes, row_weights
 from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
-from fastlr.estimators.solving import fitted_attributes, unless_deprecated
-from fastlr.multifit.cv import Fold, choose
-from fastlr.multifit.path import check_grid
-from fastlr.multifit.solution import PackedFit, stack
-from fastlr.runtime import memory
-from fastlr.runtime.types import Array
-from fastlr.validation.values import (
-    SMALLEST,
-    as_floats,
-    check_choice,
-    check_flag,
-    check_number,
-    check_offset,
-    check_weights,
+from fastlr.estimators.scoring import apply_scorer, check_scoring
+from fastlr.estimators.search import CrossValidated, Rule, Search, check_ratios
+from fastlr.estimators.solving import (
+    AnySolver,
+    PenaltyName,
+    check_l1_ratio,
+    fitted_attributes,
+    unless_deprecated,
 )
+from fastlr.multifit.cv import choose
+from fastlr.multifit.path import check_grid
+from fastlr.multifit.solution import stack
+from fastlr.runtime import memory
+from fastlr.runtime.docstrings import documented
+from fastlr.runtime.types import Array
+from fastlr.validation.options import Seed, Selection, Task
+from fastlr.validation.values import SMALLEST, as_floats, check_flag, check_number, check_offset
 
-# These scores infer the classes from y, and fail if one is missing.
-_NEED_EVERY_CLASS = ("neg_brier_score", "d2_brier_score", "d2_log_loss_score", "top_k_accuracy")
+DEFAULT_COUNT = 10  # of `Cs` and `alphas`
+DECADES = 4  # A grid given as a count starts as scikit-learn's: so far to each side of C=1.
 
 
+class _ClassifierSearch(Search):
+    plain = LogisticRegression
+    parameter = "C"
+    loss_scoring = "neg_log_loss"
+    classes: Array
+
+    def read_data(self, y: Any, offset: Any) -> None:
+        n_rows = self.A.shape[0]
+        labels = check_labels(y, n_rows, self.sample_weight, self.estimator.class_weight)
+        self.classes, self.y = labels.classes, labels.classes[labels.codes]
+        self.weights = self.weights * present_classes(labels)[labels.codes]
+        self.scheme = self.estimator._check_scheme(len(self.classes))
+        is_binary = self.scheme == "binary"
+        if offset is not None:
+            offset = check_offset(offset, n_rows, 1 if is_binary else len(self.classes))
+        self.task = Task(
+            self.A, labels.codes, "logistic" if is_binary else "softmax", offset=offset
+        )
+
+    def read_grid(self) -> None:
+        estimator = self.estimator
+        self.refit = check_flag(estimator.refit, "refit")
+        self.keeps_fits = check_flag(estimator.store_paths, "store_paths") or not self.refit
+        if estimator.use_legacy_attributes not in (False, "warn", "deprecated"):
+            raise ValueError("use_legacy_attributes must be False: only the newer shapes exist.")
+        if estimator.penalty is None:
+            raise ValueError("penalty=None leaves nothing to choose. Use LogisticRegression.")
+        given = check_ratios(estimator.l1_ratios, "l1_ratios")
+        given = [None] if given == ["warn"] else given
+        ratios = [check_l1_ratio(estimator.penalty, ratio, "l1_ratios") for ratio in given]
+        self.ratios = np.array(ratios[:1] if estimator.penalty in ("l1", "l2") else ratios)
+        Cs = _check_Cs(unless_deprecated(estimator.Cs, DEFAULT_COUNT), estimator.alphas)
+        self.is_count = isinstance(Cs, int)
+        values = np.logspace(-DECADES, DECADES, Cs) if isinstance(Cs, int) else Cs
+        self.grid = np.tile(values, (len(self.ratios), 1))
+
+    def strengths(self, values: Array, weights: Array) -> Array:
+        return 1 / values
+
+    def can_train(self, rows: Array) -> bool:
+        return bool(np.count_nonzero(np.bincount(self.task.y[rows], self.weights[rows])) > 1)
+
+    def usable_folds(self) -> list[int]:
+        """If only one class has weight, every penalty gives the same model, and none is tried."""
+        return super().usable_folds() if self.can_train(np.arange(len(self.y))) else []
+
+    def task_for(self, ratio: float, weights: Array) -> Task:
+        weighted = row_weights(self.classes, self.task.y, weights, self.estimator.class_weight)
+        return super().task_for(ratio, np.asarray(weighted))
+
+    def final_model(self) -> Any:
+        """Without a refit, average each fold's best model, or with "1se" those at the choice."""
+        if self.refit or not self.folds:
+            return super().final_model()
+        choice, scores = self.choice(), self.trials["score"]
+        places = [
+            (f, *(choice if self.rule == "1se" else choose(scores[[f]], 1 / self.grid, "min")))
+            for f in self.folds
+            if not np.isnan(scores[f]).all()
+        ]
+        folds, rs, ks = np.transpose(places)
+        fits = list(self.trials["fit"][folds, rs, ks])
+        model = self.model_at(self.grid[rs, ks].mean(), self.ratios[rs].mean(), fits)
+        record = fitted_attributes([fit.rest for fit in fits])
+        return model._commit(**record | vars(model), multi_class_=self.scheme)
+
+    def attributes(self, model: Any) -> dict[str, Any]:
+        return {
+            "C_": model.C,
+            "alpha_": 1 / model.C,
+            "Cs_": self.grid[0],
+            "alphas_": 1 / self.grid[0],
+            "n_iter_": self.trials["n_iter"].copy(),
+            "_paths": self._pack_paths() if self.estimator.store_paths and self.folds else None,
+        }
+
+    def _pack_paths(self) -> tuple[Any, ...]:
+        """Return what `coefs_paths_` is built from, as arrays and plain values that pickle."""
+        fits, n_features = list(self.trials["fit"][self.folds].ravel()), self.A.shape[1]
+        coef = stack(fits, n_features)
+        intercepts = np.ravel([fit.rest.intercept for fit in fits])
+        usable = np.isin(np.arange(len(self.splits)), self.folds)
+        parts = coef.data, coef.indices, coef.indptr
+        return parts, n_features, intercepts if self.options.intercept else None, usable
+
+
+def _check_Cs(Cs: Any, alphas: Any) -> int | Array:
+    if not np.array_equal(alphas, DEFAULT_COUNT):
+        if not np.array_equal(Cs, DEFAULT_COUNT):
+            raise ValueError("Set either alphas or Cs, not both.")
+        alphas = check_grid(alphas, "alphas")
+        with np.errstate(divide="ignore"):
+            Cs = alphas if isinstance(alphas, int) else 1 / alphas
+    if np.ndim(Cs) == 1 and len(Cs):  # Unlike a strength, a C may be infinite.
+        return np.array([check_number(C, "Cs", SMALLEST, np.inf) for C in as_floats(Cs, "Cs")])
+    return check_grid(Cs, "Cs")
+
+
+@documented(LogisticRegression)
 class LogisticRegressionCV(LogisticClassifier, CrossValidated):
     """`fastlr.LogisticRegression`, with `C` and `l1_ratio` chosen by cross-validation.
 
     Parameters
     ----------
     Cs : int or array
-        The values to try, or how many to space evenly in their logarithm from 1e-4 to 1e4.
+        The values to try, or how many to space evenly in their logarithm from 1e-4 to 1e4. That
+        grid goes on, at either end, until the held-out score has turned or is flat.
     alphas : int or array
         `1 / Cs`, as scikit-learn spells it from 1.10. Set one or the other.
     l1_ratios : list of floats
         The values to try, from 0, for L2, to 1, for L1.
-    cv : int, splitter, or list of (train, test) pairs, optional
-        A number of folds, 5 by default, means `StratifiedKFold`; or `StratifiedGroupKFold` if
-        `fit` is given groups.
+    cv : int, splitter, or list of (train, test) pairs
+        None is 5 folds. A number of folds is stratified for a classifier, and keeps groups
+        together if `fit` is given any.
     rule : {"min", "1se"}
         Take the best mean score, or the strongest penalty within a standard error of it.
-    scoring : str or callable, optional
-        As in scikit-learn. The default is minus the log loss.
+    scoring : str or callable
+        As in scikit-learn. None is minus the log loss.
     refit : bool
         Fit the choice to all rows. Otherwise average the folds' own best models.
-    penalty : {"l1", "l2", "elasticnet"}, optional
-        The older way to choose the penalty.
-    class_weight, fit_intercept, solver, tol, max_iter, standardize, penalty_factor, positive
-        See `fastlr.LogisticRegression`.
-    selection, n_jobs, random_state, verbose, dual, intercept_scaling
-        See `fastlr.LogisticRegression`.
+    store_paths : bool
+        Keep the coefficients of every fit to a fold, for `coefs_paths_`.
+    penalty : {"l1", "l2", "elasticnet"}
+        The older way to choose the penalty. By default `l1_ratios` chooses it.
     use_legacy_attributes : False
         scikit-learn's. Only its newer shapes are offered.
 
     Attributes
     ----------
-    C_, alpha_, l1_ratio_ : float
-        The choice.
-    Cs_, alphas_, l1_ratios_ : ndarray
-    scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
-    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, n_scores, n_features + 1)
-        The intercept comes last, if there is one. Kept sparse, and built when it is read.
-    converged_, error_
-        Over the last fit and every fit to a fold.
-    classes_, coef_, intercept_, multi_class_, solver_, history_
-        Of the last fit, to all rows.
+    C_ : float
+        The chosen `C`.
+    alpha_ : float
+        Its inverse.
+    l1_ratio_ : float
+        The chosen share of L1.
+    Cs_ : ndarray of shape (n_Cs,)
+        The values that were tried.
+    alphas_ : ndarray of shape (n_Cs,)
+        Their inverses.
+    l1_ratios_ : ndarray of shape (n_l1_ratios,)
+        The shares of L1 that were tried.
+    scores_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
+        The held-out scores.
+    n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
+        The iterations of each fit to a fold.
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, n_outputs, n_features + 1)
+        Only with `store_paths=True`. The intercept comes last, if there is one. It is kept
+        sparse, and built when it is read.
+    classes_
+    coef_
+    intercept_
+    multi_class_
+    converged_
+    error_
+    solver_
+    history_
+    requires_offset_
+    n_features_in_
+    feature_names_in_
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=(200, 3))
+    >>> y = 2 * X[:, 0] + rng.logistic(size=200) > 0
+    >>> model = fastlr.LogisticRegressionCV(l1_ratios=[1], rule="1se").fit(X, y)
+    >>> np.flatnonzero(model.coef_)
+    array([0])
     """
 
     __module__ = "fastlr"
     multi_class = "multinomial"
-    _plain = LogisticRegression
-    _loss_scoring = "neg_log_loss"
-    _paths: tuple[Any, ...]  # from `_pack_paths`
+    _search_type = _ClassifierSearch
     scores_: Array
 
     def __init__(
         self,
         *,
-        Cs: Any = 10,
-        alphas: Any = 10,
+        Cs: Any = DEFAULT_COUNT,
+        alphas: Any = DEFAULT_COUNT,
         l1_ratios: Any = (0.0,),
         cv: Any = None,
-        rule: str = "min",
+        rule: Rule = "min",
         scoring: Any = None,
         refit: bool = True,
-        penalty: str = "deprecated",
+        store_paths: bool = False,
+        penalty: Literal[PenaltyName, "deprecated"] = "deprecated",
         class_weight: Any = None,
         fit_intercept: bool = True,
-        solver: str = "auto",
+        solver: AnySolver = "auto",
         tol: float = 1e-6,
         max_iter: int | None = None,
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
-        selection: str = "random",
+        selection: Selection = "random",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
         verbose: int = 0,
         dual: bool = False,
         intercept_scaling: float = 1,
@@ -124,6 +239,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         self.rule = rule
         self.scoring = scoring
         self.refit = refit
+        self.store_paths = store_paths
         self.penalty = penalty
         self.class_weight = class_weight
         self.fit_intercept = fit_intercept
@@ -141,91 +257,13 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         self.intercept_scaling = intercept_scaling
         self.use_legacy_attributes = use_legacy_attributes
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
-    ) -> Self:
-        """Choose the penalty, then fit to all rows. `groups` goes to the splitter."""
-        options, Cs, ratios = self._options(), self._Cs(), self._ratios()
-        A = prepare(X)
-        n_rows, features = A.shape[0], describe_features(X, A.shape[1])
-        named, places = encode(y, n_rows)
-        y = named[places]
-        classes, codes, _ = check_labels(y, n_rows, sample_weight, self.class_weight)
-        weights = check_weights(sample_weight, n_rows) * np.isin(named, classes)[places]
-        width = 1 if len(classes) == 2 else len(classes)
-        if width > 1 and self.solver == "liblinear":
-            raise ValueError("The 'liblinear' solver does not support multiclass classification.")
-        offset = None if offset is None else check_offset(offset, n_rows, width)
-        study = self._study(
-            A, codes, "softmax" if width > 1 else "logistic", offset, options=options
-        )
-        splits = self._splits(X, y, groups)
-        strengths = np.tile(1 / Cs, (len(ratios), 1))
-        # Named scores get class numbers, so that the second class is the positive one.
-        labels = np.arange(len(classes)) if isinstance(self.scoring, str) else classes
-
-        def make_fold(f: int) -> Fold:
-            train, test = splits[f]
-            fitted = row_weights(named, places, training_weights(train, weights), self.class_weight)
-            return Fold(np.asarray(fitted), 1.0, test, weights[test])
-
-        def held_out(f: int) -> tuple[Array, Array, Array | None]:
-            test = splits[f][1]
-            test = test[weights[test] > 0]
-            missing = np.setdiff1d(np.arange(len(classes)), codes[test])
-            if len(missing) and self.scoring in _NEED_EVERY_CLASS:  # add them, without weight
-                padded = np.append(test, test[0] + 0 * missing)
-                return (
-                    padded,
-                    np.append(codes[test], missing),
-                    np.append(weights[test], 0 * missing),
-                )
-            return test, labels[codes[test]], None if sample_weight is None else weights[test]
-
-        def plain(r: int, k: int) -> Any:
-            penalty = {"C": float(Cs[k]), "l1_ratio": float(ratios[r]), "penalty": "deprecated"}
-            return self._plain_estimator(options, **penalty)
-
-        def candidate(r: int, k: int, coef: Array, intercept: Any) -> Any:
-            return plain(r, k)._commit(classes_=labels, coef_=coef, intercept_=np.ravel(intercept))
-
-        usable = [
-            weights[test].any() and np.count_nonzero(np.bincount(codes[train], weights[train])) > 1
-            for train, test in splits
-        ]
-        scorer = self._scorer(X, offset, held_out, candidate)
-        trials = self._search(study, make_fold, usable, (ratios, strengths), scorer, options)
-        paths = _pack_paths(trials, usable, A.shape[1], options.intercept)
-        choice = choose(trials.scores, strengths, self.rule)
-        if self.refit:
-            model = plain(*choice).fit(A, y, sample_weight, offset)
-        else:
-            scores = trials.scores[usable]
-            picks = {
-                f: choice if self.rule == "1se" else choose(scores[[f]], strengths, "min")
-                for f in range(len(scores))
-                if not np.isnan(scores[f]).all()
-            }
-            fits = [trials.fits[np.ravel_multi_index((f, *picks[f]), scores.shape)] for f in picks]
-            rs, ks = np.transpose(list(picks.values()))
-            model = plain(*choice).set_params(C=Cs[ks].mean(), l1_ratio=ratios[rs].mean())
-            model._commit(classes_=classes, **_average(fits, A.shape[1]))
-        return self._commit(
-            **final_attributes(model, trials.fits) | features | {"n_iter_": trials.n_iter},
-            C_=float(model.C),
-            l1_ratio_=float(model.l1_ratio),
-            alpha_=1 / float(model.C),
-            Cs_=Cs,
-            alphas_=1 / Cs,
-            l1_ratios_=ratios,
-            scores_=trials.scores,
-            _paths=paths,
-        )
-
-    @property
-    def coefs_paths_(self) -> Array:
-        self._require_fitted()
-        parts, n_features, intercepts, usable = self._paths
+    def __getattr__(self, name: str) -> Any:
+        """Build `coefs_paths_`. As a property it would be built by `dir` and by a notebook."""
+        if name != "coefs_paths_":
+            return object.__getattribute__(self, name)
+        if (paths := vars(self).get("_paths")) is None:
+            raise AttributeError("coefs_paths_ exists only after a fit with store_paths=True.")
+        parts, n_features, intercepts, usable = paths
         shape = *self.scores_.shape, -1, n_features + (intercepts is not None)
         n_rows = len(parts[2]) - 1
         memory.require(2 * n_rows * shape[-1], "coefs_paths_, as an array,")
@@ -239,61 +277,20 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         filled[usable] = table
         return filled
 
+    @documented(LogisticClassifier.score)
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Return the score that `scoring` names, or the accuracy if it names none."""
-        name = "accuracy" if self.scoring in (None, "warn") else self.scoring
-        model = self
-        if isinstance(name, str) and self._coef_table().shape[0] == 1 and name != "accuracy":
-            model = copy.copy(self)
-            model.classes_, y = np.arange(2), (np.ravel(y) == self.classes_[1]).astype(int)
-        return apply_scoring(get_scorer(name), model, X, y, sample_weight, offset)
+        """Measure the predictions for X against `y`.
 
-    def _options(self) -> Any:
-        check_flag(self.refit, "refit")
-        if self.use_legacy_attributes not in (False, "warn", "deprecated"):
-            raise ValueError("use_legacy_attributes must be False: only the newer shapes exist.")
-        return super()._options()
+        Returns
+        -------
+        float
+            The score that `scoring` names, or the accuracy if it names none.
+        """
+        if self.scoring in (None, "warn", "accuracy"):
+            return super().score(X, y, sample_weight, offset)
+        self._require_fitted()
+        scorer = check_scoring(self.scoring, np.asarray(self.classes_))
+        return apply_scorer(scorer, self, X, y, sample_weight, offset)
 
-    def _Cs(self) -> Array:
-        Cs = unless_deprecated(self.Cs, 10)
-        if not np.array_equal(self.alphas, 10):
-            if not np.array_equal(Cs, 10):
-                raise ValueError("Set either alphas or Cs, not both.")
-            alphas = check_grid(self.alphas, "alphas")
-            with np.errstate(divide="ignore"):
-                Cs = alphas if isinstance(alphas, int) else 1 / alphas
-        if np.ndim(Cs) == 1 and len(Cs):  # unlike a strength, a C may be infinite
-            return np.array([check_number(C, "Cs", SMALLEST, np.inf) for C in as_floats(Cs, "Cs")])
-        return np.logspace(-4, 4, int(check_grid(Cs, "Cs")))
-
-    def _ratios(self) -> Array:
-        given = self.l1_ratios
-        names = "l1", "l2", "elasticnet", "deprecated"
-        penalty = check_choice(self.penalty, "penalty", names)
-        unset = given is None or (isinstance(given, str) and given == "warn")
-        if unset and penalty == "elasticnet":
-            raise ValueError("l1_ratios must be specified when penalty is elasticnet.")
-        ratios = check_ratios(0.0 if unset else given, "l1_ratios")
-        if penalty not in ("l1", "l2"):
-            return ratios
-        if ratios.tolist() not in ([0], [penalty == "l1"]):
-            warnings.warn(f"penalty={penalty!r} overrules l1_ratios={given}.", stacklevel=3)
-        return np.array([float(penalty == "l1")])
-
-
-def _pack_paths(trials: Trials, usable: list[Any], n_features: int, intercept: bool) -> Any:
-    """Return what `coefs_paths_` is built from, as arrays and plain values that pickle safely."""
-    coef = stack(trials.fits, n_features)
-    intercepts = np.ravel([fit.rest.intercept for fit in trials.fits]) if intercept else None
-    return (coef.data, coef.indices, coef.indptr), n_features, intercepts, np.array(usable)
-
-
-def _average(fits: list[PackedFit], n_features: int) -> dict[str, Any]:
-    """Return the attributes of the mean of these fits."""
-    coef: Any = sum(stack([fit], n_features) for fit in fits) / len(fits)
-    attributes = fitted_attributes([fit.rest for fit in fits])
-    return attributes | {
-        "coef_": coef.toarray(order="F"),
-        "intercept_": attributes["intercept_"].reshape(len(fits), -1).mean(axis=0),
-        "multi_class_": "binary" if coef.shape[0] == 1 else "multinomial",
-    }
+    def _migrate(self, state: dict[str, Any], format: int) -> dict[str, Any]:
+        return state | {"store_paths": True}  # Format 1 always kept them.

@@ -1,67 +1,118 @@
 """Fitted models as scikit-learn's own estimators, which predict without fastlr or Numba."""
 
 import copy
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn import linear_model
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV, _CalibratedClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils.validation import check_is_fitted
 
 from fastlr.estimators.base import LinearClassifier, LinearModel
-from fastlr.estimators.logistic import LogisticClassifier
+from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
+from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
+from fastlr.validation.options import none_if_zero
 
+# These only call the predict methods of the estimators that they hold.
+_WRAPPERS = (
+    Pipeline,
+    CalibratedClassifierCV,
+    _CalibratedClassifier,
+    TunedThresholdClassifierCV,
+    FixedThresholdClassifier,
+    FrozenEstimator,
+)
 # The parameters that describe the model. Those of the solver would mean something else there.
 _SHARED = ("fit_intercept", "positive", "class_weight", "loss", "penalty", "alpha", "C", "l1_ratio")
 
 
-def to_sklearn(model: Any) -> Any:
+@documented()
+def to_sklearn(model: Any, *, offset: Literal[0] | None = None) -> Any:
     """Return the fitted scikit-learn estimator that predicts as `model` does, sharing no memory.
 
     A cross-validated model becomes the plain one with the chosen penalty. `multi_class="ovr"` and
-    multi-label models become a `OneVsRestClassifier`, and `"ovo"` a `OneVsOneClassifier`. Of a
-    `Pipeline`, the steps that are fastlr's are converted and the others copied.
+    multi-label models become a `OneVsRestClassifier`, and `"ovo"` a `OneVsOneClassifier`. A sparse
+    `coef_` stays sparse wherever scikit-learn's class has `sparsify`.
+
+    Parameters
+    ----------
+    model : fitted estimator
+        One of fastlr's, or a `Pipeline`, `CalibratedClassifierCV`, `TunedThresholdClassifierCV`,
+        `FixedThresholdClassifier` or `FrozenEstimator` that holds some.
+    offset : 0
+        scikit-learn's models take no offset, so a model that was fitted with one is refused.
+        Pass 0 to export it all the same, to predict as with `offset=0`.
+
+    Returns
+    -------
+    estimator
+        Its pickle loads where fastlr and Numba are not installed.
+
+    Examples
+    --------
+    >>> model = fastlr.Ridge(alpha=2.0).fit([[0.0], [1.0], [2.0]], [1.0, 3.0, 5.0])
+    >>> fastlr.to_sklearn(model).predict([[3.0]]).round(3)
+    array([5.])
     """
-    if isinstance(model, Pipeline):
-        steps = [(name, _export_step(name, step)) for name, step in model.steps]
-        return type(model)(**model.get_params(deep=False) | {"steps": steps})
-    if not isinstance(model, LinearModel):
+    if none_if_zero(offset) is not None:
+        raise ValueError("offset must be 0 or None, since scikit-learn's models take none.")
+    if not isinstance(model, (LinearModel, *_WRAPPERS)):
         raise TypeError(
-            "to_sklearn takes a fitted fastlr estimator, or a Pipeline with one, not a "
-            f"{type(model).__name__}. Of a search, pass best_estimator_."
+            "to_sklearn takes a fitted fastlr estimator, or a Pipeline, calibration or threshold "
+            f"around one, not a {type(model).__name__}. Of a search, pass best_estimator_."
         )
-    coef, blank = sp.csr_array(model._coef_table()).toarray(), _counterpart(model)
+    check_is_fitted(model)
+    return _convert(model, drop_offset=offset is not None)
+
+
+def _convert(part: Any, drop_offset: bool) -> Any:
+    """Return a deep copy of a model or a part of one, with fastlr's estimators replaced."""
+    if isinstance(part, LinearModel):
+        if getattr(part, "requires_offset_", False) and not drop_offset:
+            raise ValueError(
+                f"This {type(part).__name__} was fitted with an offset, which scikit-learn's "
+                "cannot take. Call to_sklearn(model, offset=0) to export it without."
+            )
+        # A wrapper also keeps the unfitted estimator that it cloned.
+        return _export(part) if hasattr(part, "coef_") else _counterpart(part)
+    if type(part) in (list, tuple):
+        return type(part)(_convert(each, drop_offset) for each in part)
+    if isinstance(part, _WRAPPERS):
+        wrapper = object.__new__(type(part))
+        vars(wrapper).update({name: _convert(v, drop_offset) for name, v in vars(part).items()})
+        return wrapper
+    held = part.get_params().values() if hasattr(part, "get_params") else ()
+    if any(isinstance(each, LinearModel) for each in held):
+        raise TypeError(f"to_sklearn cannot convert an estimator inside a {type(part).__name__}.")
+    return copy.deepcopy(part)
+
+
+def _export(model: LinearModel) -> Any:
+    blank, coef = _counterpart(model), model._coef_table()
+    if sp.issparse(coef):
+        coef = sp.csr_matrix(coef, copy=True) if hasattr(blank, "sparsify") else coef.toarray()
+    n_outputs = coef.shape[0]
     features: dict[str, Any] = {"n_features_in_": coef.shape[1]}
     if hasattr(model, "feature_names_in_"):
         features["feature_names_in_"] = model.feature_names_in_
     if not isinstance(model, LinearClassifier):
-        single = len(coef) == 1 and not (
-            isinstance(model.coef_, np.ndarray) and model.coef_.ndim > 1
-        )
-        return _fill(
-            blank, coef_=coef[0] if single else coef, intercept_=model.intercept_, **features
-        )
+        is_table = isinstance(model.coef_, np.ndarray) and model.coef_.ndim > 1
+        if n_outputs == 1 and not is_table and not sp.issparse(coef):
+            coef = coef[0]
+        return _fill(blank, coef_=coef, intercept_=model.intercept_, **features)
 
-    intercept, classes = np.full(len(coef), model.intercept_), np.asarray(model.classes_)
-    if isinstance(model, LogisticClassifier) and len(coef) > 1 and model._scheme() != "multinomial":
+    intercept, classes = np.full(n_outputs, model.intercept_), np.asarray(model.classes_)
+    if isinstance(model, LogisticClassifier) and n_outputs > 1 and model._scheme() != "multinomial":
         return _ensemble(model._scheme(), blank, coef, intercept, classes, features)
     return _fill(blank, coef_=coef, intercept_=intercept, classes_=classes, **features)
-
-
-def _export_step(name: str, step: Any) -> Any:
-    if isinstance(step, LinearModel | Pipeline):
-        return to_sklearn(step)
-    parts = step.get_params().values() if hasattr(step, "get_params") else ()
-    if any(isinstance(part, LinearModel) for part in parts):
-        raise TypeError(
-            f"The step {name!r} holds a fastlr estimator inside a {type(step).__name__}, which "
-            "to_sklearn cannot convert."
-        )
-    return copy.deepcopy(step)
 
 
 def _counterpart(model: LinearModel) -> Any:
@@ -70,7 +121,7 @@ def _counterpart(model: LinearModel) -> Any:
     blank = getattr(linear_model, public.__name__.removesuffix("CV"))()
     defaults, own = blank.get_params(), vars(model)
     found = {name: own.get(f"{name}_", own.get(name, defaults.get(name))) for name in _SHARED}
-    if isinstance(model, LogisticClassifier):
+    if isinstance(model, LogisticRegression) or hasattr(model, "C_"):
         found |= _logistic_penalty(model, defaults)
     return clone(blank.set_params(**{name: found[name] for name in found if name in defaults}))
 
@@ -97,7 +148,7 @@ def _ensemble(
         _fill(
             clone(blank), coef_=coef[[k]], intercept_=intercept[[k]], classes_=np.arange(2), **seen
         )
-        for k in range(len(coef))
+        for k in range(coef.shape[0])
     ]
     if scheme == "ovo":
         whole = _fill(OneVsOneClassifier(blank), pairwise_indices_=None)

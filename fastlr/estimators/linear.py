@@ -354,8 +354,8 @@ class ElasticNet(LeastSquares):
         return sp.csr_matrix(self._coef_table())
 
     def _options(self) -> Options:
-        if np.ndim(self.precompute) != 2:
-            check_flag(self.precompute, "precompute, unless it is a Gram matrix,")
+        if np.ndim(self.precompute) != 2 and self.precompute != "auto":
+            check_flag(self.precompute, "precompute, unless it is 'auto' or a Gram matrix,")
         return solve_options(self)
 
     def _strengths(self, n_targets: int, total_weight: float) -> tuple[Any, Any]:

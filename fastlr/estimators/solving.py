@@ -81,7 +81,9 @@ def warm_starts(estimator: Any, fitted: Array, n_features: int, n_fits: int) -> 
     if coef.shape != (len(fitted), n_features):
         return None
     intercept = np.broadcast_to(getattr(estimator, "intercept_", 0.0), len(coef))
-    parts = zip(np.split(coef[fitted], n_fits), np.split(intercept[fitted], n_fits), strict=True)
+    if not fitted.all():
+        coef, intercept = coef[fitted], intercept[fitted]
+    parts = zip(np.split(coef, n_fits), np.split(intercept, n_fits), strict=True)
     return [SimpleNamespace(coef=rows, intercept=constants) for rows, constants in parts]
 
 

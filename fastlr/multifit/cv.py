@@ -1,97 +1,72 @@
-"""Cross-validation of paths. Folds share one matrix: a held-out row is a row of weight zero."""
+"""Cross-validation of paths. Folds share one matrix: a held-out row is a row of weight zero.
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+Scores are higher if better, and their first axis runs over the folds.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fastlr.matrix.column_subset import exact_columns
 from fastlr.matrix.columns import ByColumns, select_rows
-from fastlr.multifit.continuation import default_grid, follow
-from fastlr.multifit.jobs import pass_cost, run_jobs
-from fastlr.multifit.path import FLOATS_PER_POINT
+from fastlr.multifit.classes import ABSENT, fitted_outputs, without_absent
+from fastlr.multifit.continuation import column_curvatures, follow
 from fastlr.multifit.solution import PackedFit, Solution
 from fastlr.objective.losses import evaluate_rows
 from fastlr.objective.problem import Problem
-from fastlr.runtime import memory
-from fastlr.runtime.progress import progress_bar
-from fastlr.runtime.threads import Pool, open_pool, thread_count
+from fastlr.runtime.threads import Pool, open_pool
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Options, Task
-from fastlr.validation.prepared import Prepared
 from fastlr.validation.problem import build_problem
 
-UNSEEN = -50.0  # the intercept of a class that a fold's training rows lack
+# A score is flat if it gains less than this share of itself, or of its range, in a decade.
+FLAT = 1e-3
+# A loss that falls to zero never flattens beside itself, so this share of its range is nothing.
+NEGLIGIBLE = 1e-6
+SLOPE_SPAN = 0.5  # decades over which a slope is measured, since a score such as accuracy has steps
 
 
-class Fold(NamedTuple):
-    weights: Array  # of all rows in the fit; zero for those that it must not see
-    scale: float  # of the strengths
-    test: Array  # the held-out rows
-    test_weights: Array
+def held_out_path(
+    task: Task,
+    options: Options,
+    pool: Pool,
+    strengths: Array,
+    held_out: Array,
+    trail: list[tuple[float, Solution]],
+) -> Iterator[tuple[int, PackedFit, float]]:
+    """Yield each place in `strengths`, with the task's fit there and its mean held-out loss.
 
-
-class Trial(NamedTuple):
-    """One fold's fit at one point of the grid."""
-
-    fit: PackedFit
-    loss: float  # its mean over the held-out rows
-    score: float  # higher is better
-
-
-# Given a fold's number, returns what scores a fit from the places of its L1 ratio and strength.
-Scorer: TypeAlias = Callable[[int], Callable[[int, int, PackedFit], float]]
-
-
-@dataclass(frozen=True, eq=False)
-class Study:
-    """The data and the model. `options` are the other arguments of `build_problem`."""
-
-    A: Prepared
-    y: Array
-    loss: Any
-    offset: Array | None
-    options: Options
-
-    def grid(self, weights: Array, ratio: float, count: int, eps: float) -> Array:
-        """Return the default strengths of `path`."""
-        with open_pool(1) as pool:
-            problem, _ = self._problem(self.y, self.offset, weights, ratio, pool)
-            return default_grid(problem, count, eps)
-
-    def trials(
-        self, fold: Fold, ratio: float, strengths: Array, procedure: Options, pool: Pool
-    ) -> Iterator[tuple[int, PackedFit, float]]:
-        """Yield each place in `strengths`, with the fold's fit there and its held-out loss."""
-        y, offset, test_weights, seen = self.y, self.offset, fold.test_weights, np.ones(1, bool)
-        if self.loss == "softmax" and not (seen := np.bincount(y, fold.weights) > 0).all():
-            # An unseen class has no finite optimum, and the same endless loss at every strength.
-            test_weights = test_weights * seen[y[fold.test]]
-            y = np.where(seen, np.cumsum(seen) - 1, 0)[y]
-            offset = None if offset is None else offset[:, seen]
-        problem, units = self._problem(y, offset, fold.weights, ratio, pool)
-        held_out = _HeldOut(problem, fold.test, test_weights)
-        for k, solution in follow(problem, fold.scale * strengths, procedure):
-            fit = PackedFit.from_solution(solution, problem, units)
-            yield k, fit if seen.all() else _with_all_classes(fit, seen), held_out.loss(solution)
-
-    def _problem(self, y: Array, offset: Any, weights: Array, ratio: float, pool: Pool) -> Any:
-        task = Task(self.A, y, self.loss, ratio, 1 - ratio, weights, offset)
-        return build_problem(task, self.options, pool)
+    `held_out` has each row's weight in that mean. The path goes on from `trail`, and leaves its
+    own last point there.
+    """
+    present = np.ones(1, bool)
+    if task.loss == "softmax":
+        present = np.bincount(task.y, task.sample_weight) > 0
+        # The rows of an absent class have the same endless loss at every strength.
+        held_out = held_out * present[task.y]
+    problem, units = build_problem(without_absent(task, present), options, pool)
+    rows = _HeldOut(problem, held_out)
+    for k, solution in follow(problem, strengths, options, tuple(trail)):
+        trail[:] = [(float(strengths[k]), solution)] if solution.status == "converged" else []
+        fit = PackedFit.from_solution(solution, problem, units)
+        yield k, fit if present.all() else _with_absent(fit, present), rows.loss(solution)
 
 
 class _HeldOut:
     """The held-out rows by columns, so that a sparse solution reads only its own."""
 
-    def __init__(self, problem: Problem, rows: Array, weights: Array) -> None:
+    def __init__(self, problem: Problem, weights: Array) -> None:
         X, y, _, offset = problem.samples
-        self._loss, self._y, self._weights = problem.loss, y[rows], weights / weights.sum()
+        rows = np.flatnonzero(weights)
+        self._loss, self._y, self._weights = problem.loss, y[rows], weights[rows] / weights.sum()
         self._offset = offset[rows] if len(offset) else 0.0
         self._columns = exact_columns(ByColumns(select_rows(X, rows)), Pool())
 
     def loss(self, solution: Solution) -> float:
         """Return the mean over the rows."""
+        if not len(self._y):
+            return np.nan
         places, classes = np.divmod(np.flatnonzero(solution.table), self._loss.width())
         in_use = self._columns.take(solution.rows[places], classes)
         scores = in_use.combine(solution.table[places, classes], self._loss.width()).T
@@ -100,52 +75,35 @@ class _HeldOut:
         return evaluate_rows(self._loss, self._y, self._weights, scores, *scratch)
 
 
-def _with_all_classes(fit: PackedFit, seen: Array) -> PackedFit:
-    counts, intercept = np.zeros(len(seen), int), np.full(len(seen), UNSEEN)
-    counts[seen], intercept[seen] = fit.counts, fit.rest.intercept
+def _with_absent(fit: PackedFit, present: Array) -> PackedFit:
+    fitted, intercept = fitted_outputs(present, "multinomial")
+    counts = np.zeros(len(present), int)
+    counts[fitted] = fit.counts
+    intercept[fitted] = fit.rest.intercept
     return fit._replace(rest=replace(fit.rest, intercept=intercept), counts=counts)
 
 
-def cross_validate(
-    study: Study,
-    make_fold: Callable[[int], Fold],
-    folds: list[int],
-    ratios: Array,
-    strengths: Array,
-    procedure: Options,
-    *,
-    scorer: Scorer | None,
-    keep_coef: bool,
-    n_jobs: int | None,
-    verbose: int,
-) -> list[Trial]:
-    """Return the trials by fold, then L1 ratio, then strength. `strengths` has a row per ratio.
-
-    The default score is minus the held-out loss.
-    """
-    n_trials = len(folds) * strengths.size
-    memory.require(FLOATS_PER_POINT * n_trials, f"Cross-validation of {n_trials:,} fits")
-    with progress_bar(verbose, "fit", n_trials) as advance:
-
-        def job(number: int, pool: Pool) -> list[Trial]:
-            f, r = divmod(number, len(ratios))
-            fold, judge, found = make_fold(folds[f]), scorer and scorer(folds[f]), {}
-            for k, fit, loss in study.trials(fold, ratios[r], strengths[r], procedure, pool):
-                score = judge(r, k, fit) if judge else -loss
-                if not keep_coef:
-                    fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
-                found[k] = Trial(fit, loss, score)
-                advance(fit.rest.error)
-            return [found[k] for k in sorted(found)]
-
-        paths = run_jobs(
-            job, len(folds) * len(ratios), thread_count(n_jobs, pass_cost(study.A.layout))
-        )
-    return [trial for trials in paths for trial in trials]
+def average(fits: Sequence[PackedFit], n_features: int) -> tuple[Array, Array]:
+    """Return the mean `coef` and `intercept`, each class's over the fits that have it."""
+    intercepts = np.reshape([fit.rest.intercept for fit in fits], (len(fits), -1))
+    present = intercepts > ABSENT
+    shares = present / np.maximum(present.sum(axis=0), 1)
+    coef = np.zeros((present.shape[1], n_features), order="F")
+    # Softmax scores are fixed only up to a term that the classes share. If the fits differ in
+    # their classes, it would not cancel, so scores are taken relative to a class that all have.
+    baselines = np.flatnonzero(present.all(axis=0) & (present != present[0]).any())[:1]
+    for fit, share, intercept in zip(fits, shares, intercepts, strict=True):
+        outputs = np.repeat(np.arange(len(share)), fit.counts)
+        coef[outputs, fit.features] += share[outputs] * fit.values
+        for baseline in baselines:
+            own = outputs == baseline
+            coef[:, fit.features[own]] -= np.outer(share, fit.values[own])
+            intercept -= intercept[baseline]
+    return coef, np.where(present.any(axis=0), (shares * intercepts).sum(axis=0), ABSENT)
 
 
 def mean_and_error(scores: Array) -> tuple[Array, Array]:
-    """Return the mean over the folds, on the first axis, and its standard error.
+    """Return the mean over the folds, and its standard error.
 
     A fold with no score anywhere, as for the AUC of a single class, is left out.
     """
@@ -169,3 +127,39 @@ def choose(scores: Array, strengths: Array, rule: str) -> tuple[int, int]:
     if rule == "1se" and np.isfinite(errors[r, k]):
         k = int(np.where(means[r] >= means[r, k] - errors[r, k], strengths[r], -1).argmax())
     return r, k
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def is_rising(means: Array, strengths: Array, end: int) -> bool:
+    """Whether the mean score is best at this end of a grid, and not yet flat there."""
+    decades = np.abs(np.log10(strengths / strengths[end]))
+    others = np.flatnonzero((decades > 0) & np.isfinite(means))
+    if not (len(others) and means[end] >= means[others].max()):
+        return False
+    near = others[np.abs(decades[others] - SLOPE_SPAN).argmin()]
+    slope = (means[end] - means[near]) / min(decades[near], 1)
+    spread = means[end] - means[others].min()
+    return bool(slope > max(FLAT * min(abs(means[end]), spread), NEGLIGIBLE * spread))
+
+
+def has_turned(means: Array, errors: Array, end: int) -> bool:
+    """Whether the mean score at this end is more than a standard error below the best."""
+    best = np.nan_to_num(means, nan=-np.inf).argmax()
+    return not means[end] >= means[best] - errors[best]
+
+
+def column_strengths(task: Task, options: Options, losses: Array) -> Array:
+    """Return, for each penalised column, about the strength below which it comes into play.
+
+    Under L2 that is where its coefficient is halved, and under L1 where noise could select it.
+    `losses` are the held-out ones along a path, of which the least measures the noise.
+    """
+    weights = task.sample_weight
+    variance = (
+        2 * max(losses.min(), NEGLIGIBLE * losses.max()) * min(weights[weights > 0].mean(), 1)
+    )
+    with open_pool(1) as pool:
+        problem, _ = build_problem(task, options, pool)
+        curvatures, penalty = column_curvatures(problem), problem.penalty
+        found = np.minimum(curvatures / penalty.l2, np.sqrt(curvatures * variance) / penalty.l1)
+    return found[np.isfinite(found) & (found > 0)]

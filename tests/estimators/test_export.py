@@ -7,10 +7,14 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectFromModel
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -122,3 +126,32 @@ def test_refuses_what_it_cannot_convert():
     nested = make_pipeline(SelectFromModel(fastlr.Ridge()), fastlr.Ridge()).fit(X, NUMBERS)
     with pytest.raises(TypeError, match="inside a SelectFromModel"):
         to_sklearn(nested)
+
+
+@pytest.mark.parametrize(("model", "target", "name"), CASES[:10], ids=str)
+def test_sparse_model_stays_sparse(model, target, name):
+    model = clone(model).fit(X, TARGETS[target]).sparsify()
+    exported = to_sklearn(model)
+    assert all(sp.issparse(part.coef_) for part in getattr(exported, "estimators_", [exported]))
+    assert_same(exported.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: CalibratedClassifierCV(model, cv=2),
+        lambda model: CalibratedClassifierCV(FrozenEstimator(model.fit(X, TARGETS["binary"]))),
+        lambda model: TunedThresholdClassifierCV(make_pipeline(model), cv=2),
+        lambda model: make_pipeline(FixedThresholdClassifier(model, threshold=0.3)),
+    ],
+)
+@pytest.mark.parametrize(
+    "model", [fastlr.LogisticRegression(), fastlr.LogisticRegressionCV(Cs=[1.0], cv=2)], ids=repr
+)
+def test_converts_inside_calibration_and_thresholds(model, wrap):
+    wrapper = wrap(clone(model)).fit(X, TARGETS["binary"])
+    exported = to_sklearn(wrapper)
+    assert b"fastlr" not in pickle.dumps(exported)
+    assert b"fastlr" in pickle.dumps(wrapper)
+    assert_same(exported.predict(X), wrapper.predict(X))
+    assert_same(exported.predict_proba(X), wrapper.predict_proba(X))

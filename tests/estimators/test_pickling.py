@@ -39,3 +39,9 @@ def test_newer_format_is_refused(monkeypatch):
         saved = pickle.dumps(model)
     with pytest.raises(ValueError, match="newer fastlr"):
         pickle.loads(saved)
+
+
+def test_search_of_format_1_keeps_its_paths():
+    model, _, _ = pickle.loads((FOLDER / "LogisticRegressionCV.pickle").read_bytes())
+    assert model.store_paths
+    assert model.coefs_paths_.shape == (5, 1, 10, 3, 5)

@@ -76,3 +76,25 @@ def test_offset_is_routed_through_a_pipeline():
         model = fastlr.Ridge().set_fit_request(offset=True).set_predict_request(offset=True)
         pipeline = make_pipeline(MaxAbsScaler(), model).fit(X, y, offset=y)
         assert_allclose(pipeline.predict(X, offset=y), y)
+
+
+@pytest.mark.parametrize("solver", ["newton-cd", "newton-cd-gram"])
+def test_takes_scikit_learns_newer_solver_names(solver):
+    X, y = make_data("softmax")
+    named, plain = (fastlr.LogisticRegression(l1_ratio=1, solver=s) for s in (solver, "auto"))
+    assert_array_equal(named.fit(X, y).coef_, plain.fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("kind", [fastlr.LogisticRegression, fastlr.LogisticRegressionCV])
+@pytest.mark.parametrize(("loss", "shift"), [("logistic", 100), ("softmax", [0, 100, 0])])
+def test_predictions_follow_a_subclasss_decision_function(kind, loss, shift):
+    class Shifted(kind):
+        def decision_function(self, X):
+            return super().decision_function(X) + shift
+
+    X, y = make_data(loss)
+    model = Shifted().fit(X, y)
+    assert (model.predict(X) == 1).all()
+    assert_allclose(model.predict_proba(X)[:, 1], 1)
+    assert_allclose(model.predict_log_proba(X)[:, 1], 0, atol=1e-12)
+    assert model.score(X, y) == np.mean(y == 1)

@@ -1,0 +1,318 @@
+"""The search that every cross-validated estimator runs: folds, grid, choice and the last fit."""
+
+import numbers
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+
+from fastlr.api import prepare
+from fastlr.estimators.base import LinearModel, describe_features
+from fastlr.estimators.scoring import apply_scorer, check_scoring
+from fastlr.estimators.solving import solve_options, warn_of_trouble
+from fastlr.multifit import cv
+from fastlr.multifit.jobs import JobPool, pass_cost, run_jobs
+from fastlr.multifit.path import FLOATS_PER_POINT
+from fastlr.multifit.solution import PackedFit
+from fastlr.runtime import memory
+from fastlr.runtime.docstrings import documented
+from fastlr.runtime.progress import progress_bar
+from fastlr.runtime.threads import thread_count
+from fastlr.runtime.types import Array
+from fastlr.validation.matrix import check_operand
+from fastlr.validation.options import Task, none_if_zero
+from fastlr.validation.prepared import Prepared
+from fastlr.validation.values import check_choice, check_weights
+
+Rule: TypeAlias = Literal["min", "1se"]
+
+DEFAULT_FOLDS = 5  # as in scikit-learn
+MAX_EXTENSIONS = 30  # decades, which is enough for L2 on columns whose scales differ by 1e15
+KEPT_COEFFICIENTS = 2**23  # 100 MB; beyond this, starting the last fit does not repay keeping them
+
+# One fold's fit at one point of the grid. A fold that is left out has None and NaN.
+_TRIAL = np.dtype([("fit", object), ("loss", float), ("score", float), ("n_iter", int)])
+
+
+class CrossValidated(LinearModel):
+    """A model whose penalty is chosen by its `_search_type`."""
+
+    _search_type: ClassVar[type["Search"]]
+
+    @documented()
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+    ) -> Self:
+        """Choose the penalty, then fit to all rows. If this raises, the model is unchanged.
+
+        Parameters
+        ----------
+        X : sparse matrix, array or data frame of shape (n_samples, n_features)
+            The features.
+        y : array of shape (n_samples,)
+            The class labels, or the target.
+        groups : array of shape (n_samples,)
+            Goes to the splitter. Under a number of folds, each group stays in one of them.
+
+        Returns
+        -------
+        self
+            The fitted model.
+        """
+        search = self._search_type(self, X, y, sample_weight, none_if_zero(offset))
+        return self._commit(**search.run(groups))
+
+
+class Search(ABC):
+    """One call of `fit`. A subclass says what its targets and the values of its grid mean.
+
+    `grid` has a row of values for each of `ratios`, and `trials` has the shape
+    (n_folds, *grid.shape). A grid that was given as a count runs from strong to weak.
+    """
+
+    plain: type[LinearModel]  # the estimator that takes one value of the grid
+    parameter: str  # the name that it has for that value
+    loss_scoring: str  # the name of the default score
+    loss_scale = 1.0  # of that score, over minus the solver's loss
+
+    # `read_data` and `read_grid` set these.
+    y: Array
+    task: Task
+    classes: Array | None = None
+    ratios: Array
+    grid: Array
+    is_count: bool
+    keeps_fits = False
+
+    def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
+        if isinstance(X, Prepared):
+            raise TypeError("Splitters and scorers need X itself, not the result of `prepare`.")
+        self.estimator, self.X, self.sample_weight = estimator, X, sample_weight
+        self.rule = check_choice(estimator.rule, "rule", ("min", "1se"))
+        self.options = solve_options(estimator)
+        self.A = prepare(X)
+        self.features = describe_features(X, self.A.shape[1])
+        self.weights = check_weights(sample_weight, self.A.shape[0])
+        self.read_data(y, offset)
+        self.read_grid()
+        self.scorer = None
+        if estimator.scoring not in (None, "warn", self.loss_scoring):
+            self.scorer = check_scoring(estimator.scoring, self.classes)
+            self.matrix = check_operand(X)
+
+    @abstractmethod
+    def read_data(self, y: Any, offset: Any) -> None:
+        """Set `y` as splitters and scorers see it, and `task` as the solver does."""
+
+    @abstractmethod
+    def read_grid(self) -> None:
+        """Set `ratios`, `grid` and `is_count`."""
+
+    @abstractmethod
+    def strengths(self, values: Array, weights: Array) -> Array:
+        """Return the solver's strengths for these values of the grid, on rows of these weights."""
+
+    @abstractmethod
+    def attributes(self, model: Any) -> dict[str, Any]:
+        """Return the estimator's attributes that describe the search."""
+
+    def can_train(self, rows: Array) -> bool:
+        return bool(self.weights[rows].any())
+
+    def task_for(self, ratio: float, weights: Array) -> Task:
+        """Return the task whose penalty has a strength of 1, on rows of these sample weights."""
+        return self.task._replace(l1=ratio, l2=1 - ratio, sample_weight=weights)
+
+    def run(self, groups: Any) -> dict[str, Any]:
+        """Return all the attributes of the fitted estimator."""
+        self.splits = self._split(groups)
+        self.folds = self.usable_folds()
+        self.trails: dict[int, list[Any]] = {}  # where each job's path ended
+        self.trials = self._fit_folds(self.grid, self.trails)
+        if self.folds and not (self.is_count and self._extend_grid()):
+            self._warn_at_edge()
+        fits = [fit.rest for fit in self.trials["fit"][self.folds].ravel()]
+        warn_of_trouble(fits, self.options.tol, in_folds=True)
+        model = self.final_model()
+        return (
+            {name: value for name, value in vars(model).items() if name.endswith("_")}
+            | self.features
+            | self.attributes(model)
+            | {
+                "l1_ratio_": model.l1_ratio,
+                "l1_ratios_": self.ratios,
+                "scores_": self.trials["score"].copy(),
+                "converged_": model.converged_ and all(fit.converged for fit in fits),
+                "error_": max([model.error_, *(fit.error for fit in fits)]),
+                "requires_offset_": self.task.offset is not None,
+            }
+        )
+
+    def _split(self, groups: Any) -> list[tuple[Array, Array]]:
+        """Return, for each fold, the rows to train on and those to hold out."""
+        given, classifier = self.estimator.cv, is_classifier(self.estimator)
+        if groups is not None and (given is None or isinstance(given, numbers.Integral)):
+            kind = StratifiedGroupKFold if classifier else GroupKFold
+            given = kind(DEFAULT_FOLDS if given is None else given)
+        splitter = check_cv(given, self.y, classifier=classifier)
+        found = splitter.split(self.X, self.y, **{} if groups is None else {"groups": groups})
+        rows = np.arange(len(self.y))
+        try:
+            return [(rows[train], rows[test]) for train, test in found]
+        except IndexError as error:
+            raise ValueError(f"cv must give pairs of arrays of row numbers: {error}") from None
+
+    def usable_folds(self) -> list[int]:
+        folds = [
+            f
+            for f, (train, test) in enumerate(self.splits)
+            if self.can_train(train) and self.weights[test].any()
+        ]
+        n_splits, reason = len(self.splits), "no weight on one side of the split"
+        if self.classes is not None:
+            reason += ", or a single class to train on"
+        if not folds:
+            raise ValueError(f"cv gives no usable fold: each of its {n_splits} has {reason}.")
+        if n_left_out := n_splits - len(folds):
+            message = f"{n_left_out} of {n_splits} folds are left out, for {reason}."
+            warnings.warn(message, stacklevel=4)
+        return folds
+
+    def _weights_of(self, rows: Array) -> Array:
+        """Return the weights of all rows, zero but for these. A row given twice counts twice."""
+        return self.weights * np.bincount(rows, minlength=len(self.weights))
+
+    def _fit_folds(self, grid: Array, trails: dict[int, list[Any]]) -> Array:
+        """Return the trials of this grid. Each fold and L1 ratio is a job, with its own path."""
+        n_fits, n_ratios = len(self.folds) * grid.size, len(self.ratios)
+        memory.require(FLOATS_PER_POINT * n_fits, f"Cross-validation of {n_fits:,} fits")
+        room = np.inf if self.keeps_fits else KEPT_COEFFICIENTS / max(n_fits, 1)
+        blank = np.array((None, np.nan, np.nan, 0), _TRIAL)
+        trials = np.full((len(self.splits), *grid.shape), blank)
+
+        def job(number: int, pool: JobPool) -> None:
+            f, r = self.folds[number // n_ratios], number % n_ratios
+            train, test = self.splits[f]
+            weights, trail = self._weights_of(train), trails.setdefault(number, [])
+            task, strengths = (
+                self.task_for(self.ratios[r], weights),
+                self.strengths(grid[r], weights),
+            )
+            held_out = self._held_out(test) if self.scorer else ()
+            for k, fit, loss in cv.held_out_path(
+                task, self.options, pool, strengths, self._weights_of(test), trail
+            ):
+                loss *= self.loss_scale
+                score = -loss
+                if self.scorer:
+                    model = self.model_at(grid[r, k], self.ratios[r], [fit])
+                    score = apply_scorer(self.scorer, model, *held_out)
+                if len(fit.values) > room:
+                    fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
+                trials[f, r, k] = fit, loss, score, fit.rest.n_iter
+                advance(fit.rest.error)
+
+        if n_fits:
+            n_threads = thread_count(self.options.n_jobs, pass_cost(self.A.layout))
+            with progress_bar(self.options.verbose, "fit", n_fits) as advance:
+                run_jobs(job, len(self.folds) * n_ratios, n_threads)
+        return trials
+
+    def _held_out(self, rows: Array) -> tuple[Any, ...]:
+        """Return X, y, the weights and the offset of those of these rows that have weight."""
+        rows, offset = rows[self.weights[rows] > 0], self.task.offset
+        weights = None if self.sample_weight is None else self.weights[rows]
+        return self.matrix[rows], self.y[rows], weights, None if offset is None else offset[rows]
+
+    def _extend_grid(self) -> bool:
+        """Add a decade at a time to each end that is open. Return whether both ends closed."""
+        # The solver's strength is in proportion to a value, or to its inverse.
+        one, ten = self.strengths(np.array([1.0, 10.0]), self.weights)
+        weaker = np.full(len(self.grid), 0.1 if ten > one else 10.0)
+        steps = self.grid[:, -1] / self.grid[:, -2] if self.grid.shape[1] > 1 else weaker
+        steps = np.where(steps == 1, weaker, steps)
+        count = min(round(1 / abs(np.log10(steps[0]))), self.grid.shape[1]) or 1
+        factors = steps[:, None] ** np.arange(1, count + 1)
+        for _ in range(MAX_EXTENSIONS):
+            if self._is_open(-1):
+                values = self.grid[:, -1:] * factors
+                grids, trials = (
+                    (self.grid, values),
+                    (self.trials, self._fit_folds(values, self.trails)),
+                )
+            elif self._is_open(0):
+                values = self.grid[:, :1] / factors[:, ::-1]
+                grids, trials = (values, self.grid), (self._fit_folds(values, {}), self.trials)
+            else:
+                return True
+            self.grid, self.trials = np.hstack(grids), np.concatenate(trials, axis=-1)
+        return False
+
+    def _is_open(self, end: int) -> bool:
+        """Whether, for some L1 ratio, a better score may lie beyond this end of the grid."""
+        all_means, all_errors = cv.mean_and_error(self.trials["score"])
+        for r, (means, errors) in enumerate(zip(all_means, all_errors, strict=True)):
+            strengths = self.strengths(self.grid[r], self.weights)
+            if strengths[0] == strengths[-1] or cv.is_rising(means, strengths, end):
+                return True
+            if cv.has_turned(means, errors, end):
+                continue
+            # The score is also flat in the gap between columns of very different scales.
+            task, losses = self.task_for(self.ratios[r], self.weights), self.trials["loss"][:, r]
+            columns = cv.column_strengths(task, self.options, cv.mean_and_error(losses)[0])
+            if (columns < strengths[end] if end else columns > strengths[end]).any():
+                return True
+        return False
+
+    def _warn_at_edge(self) -> None:
+        scores, strengths = self.trials["score"], self.strengths(self.grid, self.weights)
+        r, k = cv.choose(scores, strengths, "min")
+        at_edge = strengths[r, k] > 0 and strengths[r, k] in (
+            strengths[r].min(),
+            strengths[r].max(),
+        )
+        if at_edge and cv.is_rising(cv.mean_and_error(scores)[0][r], strengths[r], k):
+            warnings.warn(
+                f"The best {self.parameter}, {self.grid[r, k]:g}, is at the edge of the grid, and "
+                "the held-out score is still improving there, so a better value may lie beyond it. "
+                f"Widen {self.parameter}s, or give a count, which extends itself.",
+                stacklevel=4,
+            )
+
+    def choice(self) -> tuple[int, int]:
+        """Return the place in `grid` that the rule chooses. With no folds, any will do."""
+        strengths = self.strengths(self.grid, self.weights)
+        return cv.choose(self.trials["score"], strengths, self.rule) if self.folds else (0, 0)
+
+    def final_model(self) -> Any:
+        """Fit the choice to all rows, starting from the mean of the folds' solutions."""
+        r, k = self.choice()
+        fits = [fit for fit in self.trials["fit"][self.folds, r, k] if len(fit.values)]
+        model = self.model_at(self.grid[r, k], self.ratios[r], fits)
+        model.warm_start = True
+        return model.fit(self.A, self.y, self.sample_weight, self.task.offset)
+
+    def model_at(self, value: float, ratio: float, fits: list[PackedFit]) -> Any:
+        """Return the plain estimator with this penalty, holding the mean of `fits` if any."""
+        model = self.plain()
+        shared = vars(model).keys() & vars(self.estimator).keys() - {"penalty", "verbose"}
+        vars(model).update({name: getattr(self.estimator, name) for name in shared})
+        vars(model).update({self.parameter: float(value), "l1_ratio": float(ratio)})
+        vars(model).update(random_state=self.options.seed)
+        if fits:
+            coef, intercept = cv.average(fits, self.A.shape[1])
+            if self.classes is None:
+                return model._commit(coef_=coef[0], intercept_=intercept[0])
+            return model._commit(coef_=coef, intercept_=intercept, classes_=self.classes)
+        return model
+
+
+def check_ratios(ratios: Any, name: str) -> list[Any]:
+    """Return one L1 ratio, or several, as a list whose entries are yet to be checked."""
+    values = np.atleast_1d(np.asarray(ratios, object))
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} must be a number or a non-empty list of them, not {ratios!r}.")
+    return list(values)
