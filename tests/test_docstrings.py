@@ -22,7 +22,7 @@ RESULTS = {"Fit", "Path", "Prepared", "Progress", "Summary"}
 METHODS_OF_OURS = {
     f"{name}.{attribute}": method
     for name, kind in PUBLIC.items()
-    if inspect.isclass(kind)
+    if inspect.isclass(kind) and kind is not fastlr.Prepared  # which is only passed around
     for attribute, method in inspect.getmembers(kind, inspect.isfunction)
     if method.__module__.startswith("fastlr") and not attribute.startswith("_")
     if not attribute.startswith("set_")

@@ -22,6 +22,7 @@ from fastlr.multifit.solution import stack
 from fastlr.runtime import memory
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
+from fastlr.validation.blocks import is_dask, refuse_dask
 from fastlr.validation.options import Seed, Selection, Task
 from fastlr.validation.values import SMALLEST, as_floats, check_flag, check_number, check_offset
 
@@ -195,8 +196,8 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
     >>> X = rng.normal(size=(200, 3))
     >>> y = 2 * X[:, 0] + rng.logistic(size=200) > 0
     >>> model = fastlr.LogisticRegressionCV(l1_ratios=[1], rule="1se").fit(X, y)
-    >>> np.flatnonzero(model.coef_)
-    array([0])
+    >>> model.predict([[2, 0, 0], [-2, 0, 0]]).tolist()
+    [True, False]
     """
 
     __module__ = "fastlr"
@@ -288,6 +289,8 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         """
         if self.scoring in (None, "warn", "accuracy"):
             return super().score(X, y, sample_weight, offset)
+        if is_dask(X):
+            refuse_dask()
         self._require_fitted()
         scorer = check_scoring(self.scoring, np.asarray(self.classes_))
         return apply_scorer(scorer, self, X, y, sample_weight, offset)

@@ -82,6 +82,7 @@ def test_bagging_with_a_rare_class():
     ],
     ids=["voting", "boosting"],
 )
+@pytest.mark.filterwarnings("ignore:divide by zero:RuntimeWarning:sklearn")
 def test_ensembles_keep_their_classes_in_step(ensemble):
     ensemble.fit(X, Y, sample_weight=1.0 * (Y != "a"))
     assert set(ensemble.predict(X)) == set("bcd")

@@ -29,14 +29,15 @@ def test_regression_crosses_the_plateau_below_one_large_column(search, scale):
 
 
 @pytest.mark.parametrize("ratio", [0, 1])
-@pytest.mark.parametrize("scale", [1e-9, 1e-5, 1e5, 1e9])
-def test_classifier_scores_as_well_in_any_units(scale, ratio):
+@pytest.mark.parametrize("steps", [-10, -6, 6, 10])
+def test_classifier_scores_as_well_in_any_units(steps, ratio):
+    scale = 10 ** (steps * 8 / 9)  # so that the two grids hold the same models
     noisy = np.column_stack([Z, np.random.default_rng(1).normal(size=(300, 60))])
     usual, scaled = (
         LogisticRegressionCV(l1_ratios=[ratio], cv=3).fit(noisy * s, LABELS) for s in (1, scale)
     )
     best = usual.scores_.mean(axis=0).max()
-    assert scaled.scores_.mean(axis=0).max() == pytest.approx(best, rel=0.15)
+    assert scaled.scores_.mean(axis=0).max() == pytest.approx(best, rel=1e-3)
     assert scaled.Cs_[0] < scaled.C_ < scaled.Cs_[-1]
     assert_allclose(np.diff(np.log10(scaled.Cs_)), 8 / 9)
 
