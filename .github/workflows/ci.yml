@@ -38,6 +38,11 @@ jobs:
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
         python: ["3.11", "3.13"]
+        include:
+          - python: "3.11"
+            scikit-learn: scikit-learn
+          - python: "3.13"
+            scikit-learn: scikit-learn>=1.10
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     steps:
@@ -45,7 +50,7 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: pip install -e ".[test]"
+      - run: pip install -e ".[test]" "${{ matrix.scikit-learn }}"
       - run: pytest
 
   oldest:
@@ -65,15 +70,27 @@ jobs:
     name: kernels with bounds checks
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    env:
-      NUMBA_BOUNDSCHECK: "1"
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install -e ".[test]"
-      - run: pytest tests/core
+      - run: .ci/bounds
+
+  generic:
+    name: another processor's rounding
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    env:
+      NUMBA_CPU_NAME: generic
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: pip install -e ".[test]"
+      - run: pytest
 
   wheel:
     runs-on: ubuntu-latest
