@@ -48,7 +48,7 @@ __all__ = [
     "to_sklearn",
 ]
 
-# Imported on first use, so that `import fastlr` does not import scikit-learn.
+# These are imported on first use, so that `import fastlr` does not import scikit-learn.
 _ESTIMATOR_MODULES = {
     "ElasticNet": "linear",
     "ElasticNetCV": "cv_linear",

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,13 +11,22 @@ import scipy.sparse as sp
 from fastlr.api import prepare, solve
 from fastlr.multifit.path import path
 from fastlr.runtime import cache
+from fastlr.runtime.docstrings import documented
+from fastlr.validation.options import LossName
 from fastlr.validation.values import check_choice
 
-FORMATS, LOSSES = ("csr", "ones", "dense"), ("logistic", "softmax", "squared")
-DTYPES, INDEX_DTYPES = ("float64", "float32"), ("int32", "int64")
+Format: TypeAlias = Literal["csr", "ones", "dense"]
+Dtype: TypeAlias = Literal["float64", "float32"]
+IndexDtype: TypeAlias = Literal["int32", "int64"]
 
-_LASSO, _WEAK_LASSO = {"l1": 1.0, "l2": 0.0}, {"l1": 0.01, "l2": 0.0, "max_iter": 8}
-_BY_COLUMNS = {"solver": "cd", "max_iter": 5}  # with no L1 penalty, every column takes part
+FORMATS = get_args(Format)
+DTYPES = get_args(Dtype)
+INDEX_DTYPES = get_args(IndexDtype)
+LOSSES = get_args(LossName)
+
+_LASSO = {"l1": 1.0, "l2": 0.0}
+_WEAK_LASSO = {"l1": 0.01, "l2": 0.0, "max_iter": 8}
+_BY_COLUMNS = {"solver": "cd", "max_iter": 5}  # With no L1 penalty, every column takes part.
 _NAMED = [{"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "saga")]
 _USUAL = [_LASSO, _WEAK_LASSO, {"l2": 0.0, "max_iter": 3}, *_NAMED]
 # Shapes as rows, columns and entries in a row, each with fits that reach kernels of their own.
@@ -34,12 +43,13 @@ _SPARSE_ONLY: dict[tuple[int, int, int], list[Any]] = {
 }
 
 
+@documented()
 def precompile(
     *,
-    formats: Collection[str] = FORMATS,
-    dtypes: Collection[str] = DTYPES,
-    index_dtypes: Collection[str] = INDEX_DTYPES,
-    losses: Collection[str] = LOSSES,
+    formats: Collection[Format] = FORMATS,
+    dtypes: Collection[Dtype] = DTYPES,
+    index_dtypes: Collection[IndexDtype] = INDEX_DTYPES,
+    losses: Collection[LossName] = LOSSES,
     sgd: bool = True,
 ) -> Path:
     """Compile and store the kernels of default fits and predictions, as for a container image.
@@ -49,12 +59,14 @@ def precompile(
     Parameters
     ----------
     formats : collection of {"csr", "ones", "dense"}
-        Every sparse format counts as `"csr"`, or as `"ones"` if all its stored values are 1.
-        An array that is mostly zeros needs both `"dense"` and `"csr"`, with `"int32"`.
+        How X is stored. Every sparse format counts as "csr", or as "ones" if all its stored values
+        are 1. An array that is mostly zeros needs both "dense" and "csr", with "int32".
     dtypes : collection of {"float64", "float32"}
-        Every other type of value counts as `"float64"`.
+        The types of the values of X. Every other type counts as "float64".
     index_dtypes : collection of {"int32", "int64"}
+        The types of a sparse matrix's indices.
     losses : collection of {"logistic", "softmax", "squared"}
+        "logistic" is for two classes, "softmax" for more, and "squared" for regression.
     sgd : bool
         Whether to include `SGDClassifier` and `SGDRegressor`.
 
@@ -62,6 +74,21 @@ def precompile(
     -------
     pathlib.Path
         The folder that holds the kernels.
+
+    Raises
+    ------
+    OSError
+        If no folder can be written to. Set `NUMBA_CACHE_DIR` to one that can.
+
+    Examples
+    --------
+    For linear regression on NumPy arrays of float64:
+
+    >>> folder = fastlr.precompile(
+    ...     formats=["dense"], dtypes=["float64"], losses=["squared"], sgd=False
+    ... )
+    >>> any(folder.glob("*.kernel"))
+    True
     """
     for chosen, name, choices in (
         (formats, "formats", FORMATS),
@@ -78,7 +105,8 @@ def precompile(
     for form, dtype, index_dtype, loss in product(formats, dtypes, index_dtypes, losses):
         for shape, fits in (_MODEST if form == "dense" else _MODEST | _SPARSE_ONLY).items():
             X = _matrix(shape, form, dtype, index_dtype)
-            A, y = prepare(X), np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
+            A = prepare(X)
+            y = np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
             for options in fits:
                 solve(A, y, loss, n_jobs=1, **options)
             path(A, y, loss, strengths=3, eps=0.9, n_jobs=1)
@@ -94,14 +122,16 @@ def _matrix(shape: tuple[int, int, int], form: str, dtype: str, index_dtype: str
     band = n_columns // length
     columns = rng.integers(band, size=(n_rows, length)) + band * np.arange(length)[::-1]
     values = np.ones(columns.size) if form == "ones" else rng.random(columns.size)
-    indices, indptr = columns.ravel(), length * np.arange(n_rows + 1)
+    indices = columns.ravel()
+    indptr = length * np.arange(n_rows + 1)
     X = sp.csr_array((values.astype(dtype), indices, indptr), shape=(n_rows, n_columns))
-    X.indices, X.indptr = indices.astype(index_dtype), indptr.astype(index_dtype)
+    X.indices = indices.astype(index_dtype)
+    X.indptr = indptr.astype(index_dtype)
     return X.toarray() if form == "dense" else X
 
 
 def _fit_and_predict(X: Any, y: Any, loss: str, sgd: bool) -> None:
-    # Imported here, so that `import fastlr` does not import scikit-learn.
+    # These are imported here, so that `import fastlr` does not import scikit-learn.
     from fastlr.estimators.linear import Ridge
     from fastlr.estimators.logistic import LogisticRegression
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor

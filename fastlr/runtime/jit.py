@@ -21,9 +21,9 @@ STINT_ENTRIES = 20_000_000
 CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
 
 _OPTIONS = {
-    "error_model": "numpy",  # no check for zero, so that division vectorises
-    "fastmath": {"reassoc", "contract"},  # sums vectorise, and NaN and infinity keep their meaning
-    "_nrt": False,  # Python allocates, so kernels need no reference counts
+    "error_model": "numpy",  # With no check for zero, division vectorises.
+    "fastmath": {"reassoc", "contract"},  # Sums vectorise, and NaN and infinity still work.
+    "_nrt": False,  # Python allocates, so kernels need no reference counts.
     "no_cfunc_wrapper": True,
 }
 _INLINED = {**_OPTIONS, "forceinline": True}
@@ -72,19 +72,14 @@ def add_four(target: Array, at: Any, factor: float, source: Array, start: Any) -
 def _add_four(_: Any, target: Any, at: Any, factor: Any, source: Any, start: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         wide = ir.VectorType(ir.DoubleType(), 4)
-        pointers = [_address(context, builder, signature, args, k) for k in (0, 3)]
-        kinds = [ir.VectorType(context.get_data_type(a.dtype), 4) for a in (target, source)]
-        pointers = [
-            builder.bitcast(*pair)
-            for pair in zip(pointers, map(ir.PointerType, kinds), strict=True)
-        ]
-        old, values = (builder.fpext(builder.load(pointer, align=4), wide) for pointer in pointers)
+        old_address, old = _load_four(context, builder, signature, args, 0)
+        _, values = _load_four(context, builder, signature, args, 3)
         factors = wide(None)
         for lane in range(4):
             factors = builder.insert_element(factors, args[2], cgutils.int32_t(lane))
-        product = builder.fmul(factors, values, flags=["contract"])
-        total = builder.fadd(old, product, flags=["contract"])
-        builder.store(builder.fptrunc(total, kinds[0]), pointers[0], align=4)
+        product = builder.fmul(factors, builder.fpext(values, wide), flags=["contract"])
+        total = builder.fadd(builder.fpext(old, wide), product, flags=["contract"])
+        builder.store(builder.fptrunc(total, old.type), old_address, align=4)
 
     return numba.void(target, numba.intp, numba.float64, source, numba.intp), generate
 
@@ -100,9 +95,9 @@ def _compile_add_four(target: Any, at: Any, factor: Any, source: Any, start: Any
         for lane in range(4):
             target.flat[at + lane] += factor * source.flat[start + lane]
 
-    if not target.layout == source.layout == "C":  # flat positions are then not addresses
+    if not target.layout == source.layout == "C":  # Flat positions are then not addresses.
         return plain
-    if numba.config.BOUNDSCHECK:  # Numba's own checks do not see raw pointers
+    if numba.config.BOUNDSCHECK:  # Numba's own checks do not see raw pointers.
         return checked
     return lambda target, at, factor, source, start: _add_four(target, at, factor, source, start)
 
@@ -111,6 +106,14 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, k: int) -> A
     """Return the address of the element of argument k at the flat position in argument k + 1."""
     data = context.make_array(signature.args[k])(context, builder, args[k]).data
     return builder.gep(data, [args[k + 1]])
+
+
+def _load_four(context: Any, builder: Any, signature: Any, args: Any, k: int) -> tuple[Any, Any]:
+    """Return the address of four elements from where `_address` points, and their values."""
+    vector = ir.VectorType(context.get_data_type(signature.args[k].dtype), 4)
+    first = _address(context, builder, signature, args, k)
+    address = builder.bitcast(first, ir.PointerType(vector))
+    return address, builder.load(address, align=4)
 
 
 def prefetch(array: Array, position: Any) -> None:
@@ -135,7 +138,7 @@ def _compile_prefetch(array: Any, position: Any) -> Any:
 
 
 def in_register(scratch: Array, n: int) -> Array:
-    """Return room like `scratch`, a row of n floats that holds nothing yet.
+    """Return a row of n floats to use in place of `scratch`. Its content is undefined.
 
     If n is 1 it is the kernel's own. Nothing can alias that, so it never has to touch memory.
     """
@@ -149,10 +152,8 @@ def _type_in_register(_: Any) -> Any:
 
 @lower_builtin(in_register, numba.types.Array, numba.types.Integer)
 def _lower_in_register(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    own, data = (
-        context.make_array(signature.args[0])(context, builder),
-        cgutils.alloca_once(builder, ir.DoubleType()),
-    )
+    own = context.make_array(signature.args[0])(context, builder)
+    data = cgutils.alloca_once(builder, ir.DoubleType())
     one, size = (context.get_constant(numba.intp, value) for value in (1, 8))
     context.populate_array(
         own, data=data, shape=[one, one], strides=[size, size], itemsize=size, meminfo=None

@@ -15,7 +15,7 @@ def progress_bar(
     from tqdm.auto import tqdm
 
     class Bar(tqdm):
-        monitor_interval = 0  # or tqdm starts a thread that outlives the fit
+        monitor_interval = 0  # Otherwise tqdm starts a thread that outlives the fit.
 
     with Bar(desc="fastlr", total=total, unit=unit) as bar:
 

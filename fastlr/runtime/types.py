@@ -8,4 +8,4 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 
 EPSILON = float(np.finfo(np.float64).eps)
-TINY = 1e-300  # stands in for zero under a division or a logarithm
+TINY = 1e-300  # This stands in for zero under a division or a logarithm.

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 
 from fastlr.runtime.types import EPSILON, Array
 
-MAX_LISTED = 5  # labels in one message
+MAX_LISTED = 5  # More labels than this would bury the rest of a message.
 
 # narwhals takes several times as long as a one-row prediction, so it is asked once for each type.
 _precisions: dict[Any, float] = {}

@@ -17,7 +17,7 @@ from fastlr.runtime.types import Array
 from fastlr.validation import frames
 from fastlr.validation.values import FLOATS, LARGEST, as_floats, check_finite
 
-MAX_SIDE = 2**31 - 1  # rows or columns; the number of stored entries has no limit
+MAX_SIDE = 2**31 - 1  # The limit on rows and on columns. Stored entries have none.
 _INTEGERS = np.dtype(np.int32), np.dtype(np.int64)
 
 
@@ -62,7 +62,7 @@ def check_precisions(X: Any, layout: Layout) -> Array | float:
         return frames.column_precisions(X)
     if isinstance(getattr(X, "dtype", None), np.dtype):
         return frames.precision(X.dtype)
-    assert isinstance(layout, DenseRows)  # it comes from lists or a tensor, and keeps float32
+    assert isinstance(layout, DenseRows)  # Lists and tensors are dense, and keep float32.
     return frames.precision(layout.values.dtype)
 
 
@@ -82,7 +82,7 @@ def _check_shape(shape: tuple[int, ...]) -> None:
 
 def _check_values(values: Array) -> bool:
     """Raise unless all values are finite and of a usable size. Return whether all are 1."""
-    unusable, not_one = _survey_values(frozen(values))
+    unusable, not_one = _count_unusual(frozen(values))
     if unusable:
         check_finite(values, "X")
     return not not_one
@@ -99,11 +99,11 @@ def _checked_compressed(X: Any) -> Any:
         X.indptr, X.indices = indptr.astype(np.int64), indices.astype(np.int64)
     if indptr.shape != (n_major + 1,):
         raise ValueError(f"indptr has {indptr.size} entries instead of {n_major + 1}.")
-    # Unsigned, a negative number is a huge one.
-    unsigned, room = frozen(X.indptr), min(len(indices), len(X.data))
+    unsigned = frozen(X.indptr)  # A negative number becomes a huge one.
     if not _rises_from_zero(unsigned):
         raise ValueError("indptr must start at 0 and never decrease.")
-    if (n_stored := int(unsigned[-1])) > room:
+    n_stored = int(unsigned[-1])
+    if n_stored > min(len(indices), len(X.data)):
         raise ValueError("indptr points past the end of indices or data.")
     if _largest(frozen(X.indices), n_stored) >= n_minor:
         outside = indices[(indices < 0) | (indices >= n_minor)][0]
@@ -133,11 +133,12 @@ def _compress(entries: Any) -> Any:
     """Return a new COO matrix as CSR or CSC. Sorting and summing would take ten times as long."""
     for axis, compressed in enumerate((sp.csr_array, sp.csc_array)):
         major, minor = entries.coords[axis], entries.coords[1 - axis]
-        if entries.shape[axis] <= len(major) <= MAX_SIDE:  # or indptr would outgrow the entries
+        # Along a side that is longer than the entries, indptr would cost more than they do.
+        if entries.shape[axis] <= len(major) <= MAX_SIDE:
             ends = np.zeros(entries.shape[axis] + 1, minor.dtype)
             if _mark_ends(frozen(major), ends[1:]):
                 return compressed((entries.data, minor, np.maximum.accumulate(ends)), entries.shape)
-    entries.has_canonical_format = True  # or SciPy would sort and sum
+    entries.has_canonical_format = True  # Otherwise SciPy would sort and sum.
     rows = entries.tocsr()
     return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=rows.shape)
 
@@ -154,7 +155,8 @@ def _without_duplicates(X: Any) -> Any:
 
 
 @kernel
-def _survey_values(values: Array) -> tuple[int, int]:
+def _count_unusual(values: Array) -> tuple[int, int]:
+    """Return how many values are too large or NaN, and how many are not 1."""
     unusable = not_one = 0
     for k in range(len(values)):
         unusable += not abs(values[k]) <= LARGEST

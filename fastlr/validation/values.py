@@ -13,8 +13,9 @@ from fastlr.runtime.types import Array
 from fastlr.validation import frames
 
 # Squares of values, and sums of those, must neither overflow nor vanish.
-LARGEST, SMALLEST = 1e100, 1e-100
-FLOATS = np.dtype(np.float64), np.dtype(np.float32)  # the types that kernels take
+LARGEST = 1e100
+SMALLEST = 1e-100
+FLOATS = np.dtype(np.float64), np.dtype(np.float32)  # These are the types that kernels take.
 
 
 def as_floats(values: Any, name: str, keep_float32: bool = False, order: Any = "C") -> Array:
