@@ -32,12 +32,17 @@ def column_labels(X: Any) -> Array | None:
     return np.array(X.column_names if _is_arrow(X) else X.columns, object)
 
 
-def column_precisions(frame: Any, name: str = "X") -> Array:
-    """Return the machine epsilon of each column, or raise for one that does not hold numbers."""
-    check_column_types(frame, name)
+def column_precisions(frame: Any) -> Array | float:
+    """Return the machine epsilon of a checked frame: one number, or one for each column."""
     if hasattr(frame, "iloc"):
-        return np.array([precision(dtype) for dtype in frame.dtypes])
-    return np.array([_precisions[dtype] for dtype in _native_types(frame)])
+        types = frame.dtypes.tolist()
+        by_type = {dtype: precision(dtype) for dtype in set(types)}
+    else:
+        types = _native_types(frame)
+        by_type = {kind: _precisions[kind] for kind in set(types)}
+    if len(distinct := set(by_type.values())) == 1:
+        return distinct.pop()
+    return np.array([by_type[kind] for kind in types])
 
 
 def precision(dtype: Any) -> float:
@@ -182,7 +187,8 @@ def _may_hold_numbers(dtype: Any) -> bool:
 
 
 def _native_types(frame: Any) -> Any:
-    return frame.schema.types if _is_arrow(frame) else frame.dtypes
+    """The class of a polars type says all that matters, and is much quicker to hash."""
+    return frame.schema.types if _is_arrow(frame) else list(map(type, frame.dtypes))
 
 
 def _learn_types(frame: Any, name: str) -> None:
@@ -192,6 +198,6 @@ def _learn_types(frame: Any, name: str) -> None:
     schema = nw.from_native(frame.schema.empty_table() if _is_arrow(frame) else frame).schema
     for j, (native, dtype) in enumerate(zip(_native_types(frame), schema.dtypes(), strict=True)):
         if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
-            refuse_column(name, column_labels(frame), j, native)
+            refuse_column(name, column_labels(frame), j, dtype)
         floats = str(dtype).lower() if dtype.is_float() else "float64"
         _precisions[native] = precision(np.dtype(floats))
