@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from fastlr.multifit.cv import mean_and_error
 from fastlr.multifit.path import Path
 from fastlr.runtime.docstrings import documented
+from fastlr.runtime.text import printable
 from fastlr.runtime.types import EPSILON
 from fastlr.validation.values import check_integer
 
@@ -75,8 +76,7 @@ def path(path: Path, feature_names: Any = None, *, n_labels: int = 10, ax: Any =
     ax.plot(x, curves[:, n_labels:], color="0.75", linewidth=0.5, zorder=1)
     labels = []
     for c, j in zip(*np.divmod(used[shown[:n_labels]], n_features), strict=True):
-        name = f"x{j}" if names is None else str(names[j])
-        name = name if len(name) <= MAX_NAME else name[: MAX_NAME - 1] + "\N{HORIZONTAL ELLIPSIS}"
+        name = f"x{j}" if names is None else printable(str(names[j]), MAX_NAME)
         labels.append(name + f" (class {c})" * (width > 1))
     _legend(ax, ax.plot(x, curves[:, :n_labels]), labels, loc="upper left", bbox_to_anchor=(1, 1))
     _log_axis(ax, x, "Penalty strength", falling=True)

@@ -4,6 +4,7 @@ A `fit` works on local variables and ends with `_commit`, so a failure leaves no
 """
 
 import copy
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -52,6 +53,7 @@ class LinearModel(BaseEstimator):
     coef_: Any
     intercept_: Any
     requires_offset_: bool  # Models of format 1, and those built by hand, lack it.
+    predict: Callable[..., Array]
     _bound_offset: Any = None  # See `_with_offset`.
 
     # With metadata routing on, scikit-learn hands `offset` to every method that needs it.
@@ -71,9 +73,11 @@ class LinearModel(BaseEstimator):
             raise NotFittedError(f"This {name} instance is not fitted yet. Call 'fit' first.")
 
     def _coef_table(self) -> Any:
-        """Return `coef_` with a row for each score."""
+        """Return `coef_` with a row for each output."""
         self._require_fitted()
-        coef = self.coef_ if sp.issparse(self.coef_) else np.asarray(self.coef_)
+        coef = self.coef_
+        if type(coef) is not np.ndarray and not sp.issparse(coef):
+            coef = np.asarray(coef)
         return coef if coef.ndim == 2 else coef.reshape(1, -1)
 
     def _check_names(self, X: Any) -> None:
@@ -105,14 +109,18 @@ class LinearModel(BaseEstimator):
         coef = self._coef_table()
         self._check_names(X)
         X = check_operand(X)
-        self._check_width(X.shape[1])
+        if X.shape[1] != coef.shape[1]:
+            self._check_width(X.shape[1])
         scores = linear_scores(X, coef, self.intercept_, getattr(self, "n_jobs", None))
         if offset is not None:
             scores += check_offset(offset, *scores.shape)
         return scores
 
-    def _lazily(self, method: str, X: Any, offset: Any, **options: Any) -> Any:
-        """Return a Dask array that calls a method of today's model on each block of rows."""
+    def _lazily(self, method: Callable[..., Array], X: Any, offset: Any, **options: Any) -> Any:
+        """Return a Dask array that calls a method of today's model on each block of rows.
+
+        It is the calling class's own method, or a subclass's override would be applied twice.
+        """
         from fastlr.dask.prediction import map_rows
 
         offset = self._check_offset(offset)
@@ -123,9 +131,9 @@ class LinearModel(BaseEstimator):
         from fastlr.estimators.cluster import METRICS
 
         offset = self._check_offset(offset)
-        return METRICS[metric](self._for_blocks("predict", X), X, y, sample_weight, offset)
+        return METRICS[metric](self._for_blocks(type(self).predict, X), X, y, sample_weight, offset)
 
-    def _for_blocks(self, method: str, X: Any, **options: Any) -> Any:
+    def _for_blocks(self, method: Callable[..., Array], X: Any, **options: Any) -> Any:
         """Check a Dask X, and return a method of a copy of this model for its blocks."""
         from fastlr.dask.prediction import Predictor
 
@@ -139,7 +147,7 @@ class LinearModel(BaseEstimator):
         model.n_jobs = 1  # Dask gives each task one core.
 
         def predict(block: Any, offset: Any) -> Array:
-            return getattr(model, method)(block, **_as_keyword(offset), **options)
+            return method(model, block, **_as_keyword(offset), **options)
 
         return Predictor(predict, n_features)
 
@@ -199,9 +207,9 @@ class LinearRegressor(RegressorMixin, LinearModel):
             `X @ coef_.T + intercept_ + offset`.
         """
         if is_dask(X):
-            return self._lazily("predict", X, offset)
+            return self._lazily(LinearRegressor.predict, X, offset)
         scores = self._scores(X, self._check_offset(offset))
-        single = scores.shape[1] == 1 if sp.issparse(self.coef_) else np.ndim(self.coef_) == 1
+        single = np.ndim(self.coef_) == 1 or (sp.issparse(self.coef_) and scores.shape[1] == 1)
         return scores[:, 0] if single else scores
 
     @documented()
@@ -248,7 +256,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             A score for each class or label. With two classes, that of the second.
         """
         if is_dask(X):
-            return self._lazily("decision_function", X, offset)
+            return self._lazily(LinearClassifier.decision_function, X, offset)
         offset = self._check_offset(offset)
         if self._scheme() != "ovo" or self._coef_table().shape[0] == 1:
             scores = self._scores(X, offset)
@@ -270,7 +278,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
             The best class of each row, or a table of 0 and 1.
         """
         if is_dask(X):
-            return self._lazily("predict", X, offset)
+            return self._lazily(LinearClassifier.predict, X, offset)
         scores = self.decision_function(X, **_as_keyword(offset))
         if self._scheme() == "multilabel":
             return (scores > 0).astype(int)
@@ -331,6 +339,6 @@ class ProbabilisticClassifier(LinearClassifier):
 
     def _probabilities(self, X: Any, offset: Any = None, log: bool = False) -> Array:
         if is_dask(X):
-            return self._lazily("_probabilities", X, offset, log=log)
+            return self._lazily(ProbabilisticClassifier._probabilities, X, offset, log=log)
         scores = np.asarray(self.decision_function(X, **_as_keyword(offset)), np.float64)
-        return probabilities(scores.reshape(len(scores), -1), self._scheme(), log)
+        return probabilities(scores, self._scheme(), log)

@@ -18,7 +18,7 @@ from fastlr.runtime.threads import open_pool
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Seed, Selection, Task
 from fastlr.validation.problem import build_problem
-from fastlr.validation.values import SMALLEST, check_number, check_vector
+from fastlr.validation.values import SMALLEST, check_flag, check_number, check_vector
 
 
 class _RegressionSearch(Search):
@@ -27,17 +27,18 @@ class _RegressionSearch(Search):
     loss_scoring = "neg_mean_squared_error"
     loss_scale = 2.0  # The solver's loss is half the square.
 
-    def read_data(self, y: Any, offset: Any) -> None:
+    def check_data(self, y: Any, offset: Any) -> None:
         n_rows = self.A.shape[0]
         self.y = check_vector(column_or_1d(check_targets(y, n_rows), warn=True), "y", n_rows)
         offset = None if offset is None else check_vector(offset, "offset", n_rows)
         self.task = Task(self.A, self.y, "squared", offset=offset)
 
-    def read_grid(self) -> None:
+    def check_grid(self) -> None:
         ratios = check_ratios(self.estimator.l1_ratio, "l1_ratio")
         self.ratios = np.array([check_number(ratio, "l1_ratio", 0, 1) for ratio in ratios])
         alphas = check_grid(self.estimator.alphas, "alphas")
         eps = check_number(self.estimator.eps, "eps", SMALLEST, 1)
+        check_flag(self.estimator.copy_X, "copy_X")
         self.is_count = isinstance(alphas, int)
         if not isinstance(alphas, int):
             self.grid = np.tile(np.sort(alphas)[::-1], (len(ratios), 1))
@@ -59,19 +60,7 @@ class _RegressionSearch(Search):
         }
 
 
-_ATTRIBUTES = """
-alpha_ : float
-    The chosen strength.
-alphas_ : ndarray of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several default grids
-    The strengths that were tried, in falling order.
-mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds), without axes of length 1
-    The held-out mean squared errors.
-scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
-    The held-out scores.
-"""
-
-
-@documented(_ATTRIBUTES, ElasticNet, LogisticRegressionCV)
+@documented(ElasticNet, LogisticRegressionCV)
 class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
     """`fastlr.ElasticNet`, with `alpha` and `l1_ratio` chosen by cross-validation.
 
@@ -89,12 +78,16 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
 
     Attributes
     ----------
-    alpha_
+    alpha_ : float
+        The chosen strength.
     l1_ratio_
-    alphas_
+    alphas_ : ndarray of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several default grids
+        The strengths that were tried, in falling order.
     l1_ratios_
-    mse_path_
-    scores_
+    mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds), without axes of length 1
+        The held-out mean squared errors.
+    scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+        The held-out scores.
     coef_
     intercept_
     dual_gap_

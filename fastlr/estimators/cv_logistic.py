@@ -36,7 +36,7 @@ class _ClassifierSearch(Search):
     loss_scoring = "neg_log_loss"
     classes: Array
 
-    def read_data(self, y: Any, offset: Any) -> None:
+    def check_data(self, y: Any, offset: Any) -> None:
         n_rows = self.A.shape[0]
         labels = check_labels(y, n_rows, self.sample_weight, self.estimator.class_weight)
         self.classes, self.y = labels.classes, labels.classes[labels.codes]
@@ -49,7 +49,7 @@ class _ClassifierSearch(Search):
             self.A, labels.codes, "logistic" if is_binary else "softmax", offset=offset
         )
 
-    def read_grid(self) -> None:
+    def check_grid(self) -> None:
         estimator = self.estimator
         self.refit = check_flag(estimator.refit, "refit")
         self.keeps_fits = check_flag(estimator.store_paths, "store_paths") or not self.refit

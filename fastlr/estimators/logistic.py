@@ -227,16 +227,16 @@ class LogisticRegression(LogisticClassifier):
             sample_weight=labels.weights,
         )
         fitted, constants = fitted_outputs(present, scheme)
-        n_fits = 1 if scheme == "multinomial" else int(fitted.sum())
+        n_fits = 1 if scheme == "multinomial" else int(np.count_nonzero(fitted))
         starts = warm_starts(self, fitted, A.shape[1], n_fits)
         fits = solve_classes(task, present, scheme, options, starts)
-        attributes = fitted_attributes(fits) | {"classes_": labels.classes, "multi_class_": scheme}
+        attributes = fitted_attributes(fits)
         if not fitted.all():
             coef = np.zeros((len(fitted), A.shape[1]), order="F")
             coef[fitted] = attributes["coef_"].reshape(-1, A.shape[1])
             constants[fitted] = attributes["intercept_"]
             attributes |= {"coef_": coef, "intercept_": constants}
-        return fits, attributes
+        return fits, attributes | {"classes_": labels.classes, "multi_class_": scheme}
 
     def _fit_labels(self, task: Task, options: Options) -> tuple[list[Fit], dict[str, Any]]:
         self._check_scheme(2)

@@ -1,7 +1,7 @@
 """Prediction: linear scores, and the probabilities and votes that follow from them.
 
 One product does not repay packing X, so it is read in the order in which it is stored. Its values
-are checked through the scores: only if those are suspect does the gate look for the fault.
+are checked through the scores: only if those are suspect is X searched for the fault.
 """
 
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from fastlr.matrix.layouts import (
     Layout,
@@ -36,12 +35,13 @@ from fastlr.validation.values import FLOATS, check_n_jobs, densified
 _THREAD_START = 4  # starting a thread costs this many times as much as waking one
 _FEW = 6  # up to so many scores are quickest summed one by one
 _STRIP = 512  # rows whose scores stay in the first cache while the columns go by
+_LEAST_BLOCK = 32  # rows; with fewer, BLAS spends its time reading the coefficients
 
 
 def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) -> Array:
     """Return `X @ coef.T + intercept` in float64, for X from `check_operand` and a 2-D `coef`."""
     memory.require(X.shape[0] * coef.shape[0], "A table of scores for this many rows")
-    if sp.issparse(coef):
+    if not isinstance(coef, np.ndarray):
         product = to_scipy(check_matrix(X)) @ coef.T.astype(np.float64)
         return densified(product) + intercept
     product = _dense_product if isinstance(X, np.ndarray) else _sparse_product
@@ -97,7 +97,7 @@ def _row_product(X: Layout, table: Array) -> Array:
 def _blas_product(X: Array, table: Array) -> Array:
     out = np.empty((len(X), table.shape[1]))
     # float32 is converted in blocks that stay in the cache.
-    height = len(X) if X.dtype == np.float64 else max(BLOCK_ENTRIES // X.shape[1], 32)
+    height = len(X) if X.dtype == np.float64 else max(BLOCK_ENTRIES // X.shape[1], _LEAST_BLOCK)
     for start in range(0, len(X), height):
         rows = slice(start, start + height)
         np.matmul(X[rows].astype(np.float64, copy=False), table, out=out[rows])
@@ -135,14 +135,14 @@ def _add_columns(columns: Array, table: Array, out: Array) -> None:
 
 
 def probabilities(scores: Array, scheme: str, log: bool = False) -> Array:
-    """Turn a table of scores into probabilities, or their logarithms, exact in both tails.
+    """Turn scores into probabilities, or their logarithms, exact in both tails.
 
-    `scheme` is `"multinomial"`, `"ovr"` or `"multilabel"`. One column means two classes.
+    `scheme` is `"multinomial"`, `"ovr"` or `"multilabel"`. A vector means two classes.
     """
-    if scores.shape[1] == 1:
+    if scores.ndim == 1:
         both = np.empty((len(scores), 2))
-        np.negative(scores[:, 0], out=both[:, 0])
-        both[:, 1] = scores[:, 0]
+        np.negative(scores, out=both[:, 0])
+        both[:, 1] = scores
         return (_log_sigmoid if log else _sigmoid)(both)
     if scheme == "multilabel":
         return (_log_sigmoid if log else _sigmoid)(scores.copy())

@@ -73,12 +73,12 @@ class Search(ABC):
     (n_folds, *grid.shape). A grid that was given as a count runs from strong to weak.
     """
 
-    plain: type[LinearModel]  # the estimator that takes one value of the grid
+    plain: Any  # the estimator that takes one value of the grid
     parameter: str  # the name that it has for that value
     loss_scoring: str  # the name of the default score
     loss_scale = 1.0  # of that score, over minus the solver's loss
 
-    # `read_data` and `read_grid` set these.
+    # `check_data` and `check_grid` set these.
     y: Array
     task: Task
     classes: Array | None = None
@@ -96,19 +96,19 @@ class Search(ABC):
         self.A = prepare(X)
         self.features = describe_features(X, self.A.shape[1])
         self.weights = check_weights(sample_weight, self.A.shape[0])
-        self.read_data(y, offset)
-        self.read_grid()
+        self.check_data(y, offset)
+        self.check_grid()
         self.scorer = None
         if estimator.scoring not in (None, "warn", self.loss_scoring):
             self.scorer = check_scoring(estimator.scoring, self.classes)
             self.matrix = check_operand(X)
 
     @abstractmethod
-    def read_data(self, y: Any, offset: Any) -> None:
+    def check_data(self, y: Any, offset: Any) -> None:
         """Set `y` as splitters and scorers see it, and `task` as the solver does."""
 
     @abstractmethod
-    def read_grid(self) -> None:
+    def check_grid(self) -> None:
         """Set `ratios`, `grid` and `is_count`."""
 
     @abstractmethod
@@ -298,16 +298,16 @@ class Search(ABC):
     def model_at(self, value: float, ratio: float, fits: list[PackedFit]) -> Any:
         """Return the plain estimator with this penalty, holding the mean of `fits` if any."""
         model = self.plain()
-        shared = vars(model).keys() & vars(self.estimator).keys() - {"penalty", "verbose"}
-        vars(model).update({name: getattr(self.estimator, name) for name in shared})
-        vars(model).update({self.parameter: float(value), "l1_ratio": float(ratio)})
-        vars(model).update(random_state=self.options.seed)
-        if fits:
-            coef, intercept = cv.average(fits, self.A.shape[1])
-            if self.classes is None:
-                return model._commit(coef_=coef[0], intercept_=intercept[0])
-            return model._commit(coef_=coef, intercept_=intercept, classes_=self.classes)
-        return model
+        shared = (vars(model).keys() & vars(self.estimator).keys()) - {"penalty", "verbose"}
+        model.__dict__.update({name: getattr(self.estimator, name) for name in shared})
+        model.__dict__[self.parameter] = float(value)
+        model.l1_ratio, model.random_state = float(ratio), self.options.seed
+        if not fits:
+            return model
+        coef, intercept = cv.average(fits, self.A.shape[1])
+        if self.classes is None:
+            return model._commit(coef_=coef[0], intercept_=intercept[0])
+        return model._commit(coef_=coef, intercept_=intercept, classes_=self.classes)
 
 
 def check_ratios(ratios: Any, name: str) -> list[Any]:

@@ -68,7 +68,7 @@ def solve_classes(
 ) -> list[Fit]:
     """Fit the classes that are present. The task's `y` holds places among all the classes."""
     offsets = offset_columns(task, 1 if scheme == "binary" else len(present))
-    classes = np.flatnonzero(present)
+    classes = present.nonzero()[0]
     if len(classes) == 1:
         return []
     if scheme in ("binary", "multinomial"):
@@ -102,7 +102,7 @@ def without_absent(task: Task, present: Array) -> Task:
     """Return a softmax task as it would be without the rows of its absent classes."""
     if present.all():
         return task
-    classes = np.flatnonzero(present)
+    classes = np.flatnonzero(present).tolist()
     task = task._replace(y=np.take(renumber(present), task.y))
     if len(classes) == 2:
         task = task._replace(loss="logistic")
@@ -122,7 +122,8 @@ def renumber(present: Array) -> Array:
 def fitted_outputs(present: Array, scheme: str) -> tuple[Array, Array]:
     """Return which outputs `solve_classes` fits, and the intercepts that the others keep."""
     if scheme in ("binary", "ovo"):
-        firsts, seconds = present[np.array(np.triu_indices(len(present), 1))]
+        pairs = np.triu_indices(len(present), 1) if scheme == "ovo" else ([0], [1])
+        firsts, seconds = present[np.array(pairs)]
         return firsts & seconds, CERTAIN * (seconds.astype(float) - firsts)
     fitted, count = present.copy(), present.sum()
     if count == 1 or (count == 2 and scheme == "multinomial"):

@@ -1,5 +1,6 @@
 """The estimators as scikit-learn's own tools see them."""
 
+import dask.array as da
 import numpy as np
 import pytest
 import sklearn
@@ -98,3 +99,5 @@ def test_predictions_follow_a_subclasss_decision_function(kind, loss, shift):
     assert_allclose(model.predict_proba(X)[:, 1], 1)
     assert_allclose(model.predict_log_proba(X)[:, 1], 0, atol=1e-12)
     assert model.score(X, y) == np.mean(y == 1)
+    blocks = da.from_array(X.toarray(), chunks=(60, -1))
+    assert_allclose(model.decision_function(blocks).compute(), model.decision_function(X))
