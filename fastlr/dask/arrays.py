@@ -33,7 +33,7 @@ def as_arrays(X: Any, *vectors: Any) -> list[Any]:
     The frames' graphs are taken as they are, so a step that they have in common is one task.
     """
     if X.ndim != 2:
-        raise ValueError(f"X must be a 2D array, but it has shape {X.shape}.")
+        raise ValueError(f"X must be a 2D array, but it has {X.ndim} dimension(s).")
     if is_dask_frame(X):
         frames.check_column_types(X, "X")
     steps: dict[Any, Any] = {}

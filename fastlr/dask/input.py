@@ -39,7 +39,8 @@ def prepare_blocks(X: Any, *vectors: Any) -> tuple[Any, ...]:
 
 def _persist(client: Any, values: list[Any]) -> list[Any]:
     """Compute the Dask arrays among these values in one graph, and keep them on the workers."""
-    held = iter(client.persist(list(filter(is_dask, values))))
+    # Optimising may copy a step that the arrays share, and each copy may draw its own order.
+    held = iter(client.persist(list(filter(is_dask, values)), optimize_graph=False))
     return [next(held) if is_dask(each) else each for each in values]
 
 

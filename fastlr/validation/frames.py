@@ -88,7 +88,9 @@ def from_pandas(data: Any, name: str) -> Array:
     """Convert a frame or series column by column. NumPy would turn mixed ones into objects."""
     if data.ndim == 1:
         dtypes = {data.dtype}
-        if data.dtype.kind in "OUSmM":
+        if data.dtype.kind in "mM":
+            raise ValueError(f"{name} must hold numbers, not dates or durations.")
+        if data.dtype.kind in "OUS":
             check_objects(np.asarray(data), name)
     else:
         dtypes = set(data.dtypes.to_numpy())

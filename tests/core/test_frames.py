@@ -61,6 +61,8 @@ def test_digits_in_arrays_and_vectors_are_not_numbers():
     for y in np.array(CODES, object), pd.Series(CODES), pl.Series(CODES), pd.Categorical(CODES):
         with pytest.raises(ValueError, match="y must hold numbers, not strings"):
             fastlr.solve(np.eye(3), y, "squared")
+    with pytest.raises(ValueError, match="y must hold numbers, not dates"):
+        fastlr.solve(np.eye(3), pd.Series(pd.to_datetime(DAYS, utc=True)), "squared")
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
