@@ -24,6 +24,7 @@ from fastlr.validation.values import SMALLEST, check_flag, check_number, check_v
 class _RegressionSearch(Search):
     plain = ElasticNet
     parameter = "alpha"
+    weaker = 0.1
     loss_scoring = "neg_mean_squared_error"
     loss_scale = 2.0  # The solver's loss is half the square.
 

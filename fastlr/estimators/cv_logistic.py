@@ -33,6 +33,7 @@ DECADES = 4  # A grid given as a count starts as scikit-learn's: so far to each 
 class _ClassifierSearch(Search):
     plain = LogisticRegression
     parameter = "C"
+    weaker = 10.0
     loss_scoring = "neg_log_loss"
     classes: Array
 

@@ -75,6 +75,7 @@ class Search(ABC):
 
     plain: Any  # the estimator that takes one value of the grid
     parameter: str  # the name that it has for that value
+    weaker: float  # the factor on that value that weakens the penalty by a decade
     loss_scoring: str  # the name of the default score
     loss_scale = 1.0  # of that score, over minus the solver's loss
 
@@ -196,11 +197,10 @@ class Search(ABC):
         def job(number: int, pool: JobPool) -> None:
             f, r = self.folds[number // n_ratios], number % n_ratios
             train, test = self.splits[f]
-            weights, trail = self._weights_of(train), trails.setdefault(number, [])
-            task, strengths = (
-                self.task_for(self.ratios[r], weights),
-                self.strengths(grid[r], weights),
-            )
+            weights = self._weights_of(train)
+            task = self.task_for(self.ratios[r], weights)
+            strengths = self.strengths(grid[r], weights)
+            trail = trails.setdefault(number, [])
             held_out = self._held_out(test) if self.scorer else ()
             for k, fit, loss in cv.held_out_path(
                 task, self.options, pool, strengths, self._weights_of(test), trail
@@ -229,27 +229,28 @@ class Search(ABC):
 
     def _extend_grid(self) -> bool:
         """Add a decade at a time to each end that is open. Return whether both ends closed."""
-        # The solver's strength is in proportion to a value, or to its inverse.
-        one, ten = self.strengths(np.array([1.0, 10.0]), self.weights)
-        weaker = np.full(len(self.grid), 0.1 if ten > one else 10.0)
-        steps = self.grid[:, -1] / self.grid[:, -2] if self.grid.shape[1] > 1 else weaker
-        steps = np.where(steps == 1, weaker, steps)
-        count = min(round(1 / abs(np.log10(steps[0]))), self.grid.shape[1]) or 1
-        factors = steps[:, None] ** np.arange(1, count + 1)
+        factors = self._next_decade()
         for _ in range(MAX_EXTENSIONS):
             if self._is_open(-1):
                 values = self.grid[:, -1:] * factors
-                grids, trials = (
-                    (self.grid, values),
-                    (self.trials, self._fit_folds(values, self.trails)),
-                )
+                self.grid = np.hstack([self.grid, values])
+                self.trials = np.dstack([self.trials, self._fit_folds(values, self.trails)])
             elif self._is_open(0):
                 values = self.grid[:, :1] / factors[:, ::-1]
-                grids, trials = (values, self.grid), (self._fit_folds(values, {}), self.trials)
+                self.grid = np.hstack([values, self.grid])
+                self.trials = np.dstack([self._fit_folds(values, {}), self.trials])
             else:
                 return True
-            self.grid, self.trials = np.hstack(grids), np.concatenate(trials, axis=-1)
         return False
+
+    def _next_decade(self) -> Array:
+        """Return the factors that carry each row of the grid on from its weak end."""
+        n_values = self.grid.shape[1]
+        steps = self.grid[:, -1] / self.grid[:, max(n_values - 2, 0)]
+        # A wider step than a decade could jump over the best value.
+        steps = np.where(steps == 1, self.weaker, steps).clip(0.1, 10)
+        count = min(round(1 / abs(np.log10(steps[0]))), n_values)
+        return steps[:, None] ** np.arange(1, count + 1)
 
     def _is_open(self, end: int) -> bool:
         """Whether, for some L1 ratio, a better score may lie beyond this end of the grid."""

@@ -24,6 +24,7 @@ from fastlr.validation.problem import build_problem
 FLAT = 1e-3
 # A loss that falls to zero never flattens beside itself, so this share of its range is nothing.
 NEGLIGIBLE = 1e-6
+ROUNDING = 1e-10  # of a score; where it is constant, its range is only this
 SLOPE_SPAN = 0.5  # decades over which a slope is measured, since a score such as accuracy has steps
 
 
@@ -139,7 +140,8 @@ def is_rising(means: Array, strengths: Array, end: int) -> bool:
     near = others[np.abs(decades[others] - SLOPE_SPAN).argmin()]
     slope = (means[end] - means[near]) / min(decades[near], 1)
     spread = means[end] - means[others].min()
-    return bool(slope > max(FLAT * min(abs(means[end]), spread), NEGLIGIBLE * spread))
+    size = abs(means[end])
+    return bool(slope > max(FLAT * min(size, spread), NEGLIGIBLE * spread, ROUNDING * size))
 
 
 def has_turned(means: Array, errors: Array, end: int) -> bool:

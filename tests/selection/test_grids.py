@@ -61,6 +61,16 @@ def test_search_ends_on_a_constant_an_exact_fit_and_noise(y):
     assert len(LassoCV(alphas=10).fit(Z, y).alphas_) < 30
 
 
+def test_constant_score_extends_nothing():
+    assert len(LassoCV().fit(0 * Z, TARGET).alphas_) == 100
+
+
+def test_search_that_never_turns_ends_with_a_warning():
+    with pytest.warns(UserWarning, match="at the edge"):
+        search = LogisticRegressionCV(Cs=2, scoring=lambda model, X, y: model.C).fit(Z, LABELS)
+    assert_allclose(search.Cs_[1:], np.logspace(4, 34, 31))
+
+
 @pytest.mark.parametrize("Cs", [[1e-3, 1e-5, 1e-4], [1e-4, 1e-3]])
 def test_own_list_is_kept_with_a_warning_at_its_edge(Cs):
     with pytest.warns(UserWarning, match="best C, 0.001, is at the edge") as caught:
