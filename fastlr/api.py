@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
-from fastlr.results import Fit, Progress
+from fastlr.results import Fit, Progress, fit_from_outcome
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.progress import progress_bar
 from fastlr.runtime.threads import Pool, open_pool, thread_count
@@ -23,7 +21,8 @@ from fastlr.validation.options import (
     none_if_zero,
 )
 from fastlr.validation.prepared import Prepared
-from fastlr.validation.problem import Units, build_problem
+from fastlr.validation.problem import build_problem
+from fastlr.validation.units import Units
 
 Callback = Callable[[Progress], Any]
 
@@ -156,7 +155,7 @@ def solve_on(pool: Pool, task: Task, options: Options, start: Any, callback: Cal
     def observe(n_iter: int, point: Point, error: float) -> bool:
         return bool(callback(Progress(n_iter, point, error, units)))
 
-    return Fit.from_outcome(options.run(starting_point(problem, units, start), observe), units)
+    return fit_from_outcome(options.run(starting_point(problem, units, start), observe), units)
 
 
 def starting_point(problem: Problem, units: Units, start: Any) -> Point:
@@ -168,7 +167,7 @@ def starting_point(problem: Problem, units: Units, start: Any) -> Point:
         raise ValueError(f"start must be an earlier fit, not a {type(start).__name__}.")
     table = units.to_table(start.coef, start.intercept, problem.shape[1])
     table[-1] *= problem.intercept
-    table[np.isinf(problem.penalty.l1_negative)[:, None] & (table < 0)] = 0
+    table = problem.penalty.clip(table)
     if problem.smooth and table.shape[1] > 1:
         table -= table.mean(axis=1, keepdims=True)  # as at the optimum
     warm = Point(problem, table)

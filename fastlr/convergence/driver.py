@@ -1,95 +1,107 @@
 """Runs a solver: the stop test, the history and the callback, the same for every method."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
-from fastlr.convergence.bounds import EPSILON, floor_from_gradient, relative_error
+from fastlr.convergence.certificate import Certificate, Status, passes
+from fastlr.convergence.dual_points import certify_by_bound, certify_point, value_rounding
 from fastlr.convergence.iterate import Iterate, Settings, Solver
+from fastlr.convergence.separation import is_completely_separated
 from fastlr.objective.point import Point
+from fastlr.runtime.types import TINY
 
-Status: TypeAlias = Literal["converged", "max_iter", "stalled", "stopped", "separated", "one_class"]
 Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
-REFEREE_ITERATIONS = 100
-SETTLED = 100.0  # an objective that fell by less than this times `tol` may be near its optimum
+FALLBACK_ITERATIONS = 100
+SETTLED = 100.0  # An objective that fell by less than this times `tol` may be near its optimum.
+# The iteration by which to certify whatever the estimate, and the most by which an estimate may be
+# scaled to match the certificates. First-order methods, which have a fallback, estimate poorly.
+FIRST_CHECK, FIRST_CHECK_WITH_FALLBACK = 32, 8
+MAX_CALIBRATION, MAX_CALIBRATION_WITH_FALLBACK = 10.0, 1e3
 
 
 class Outcome(NamedTuple):
     point: Point
     status: Status
-    error: float
+    certificate: Certificate
     history: list[float]
-    solver: str = ""
+    route: tuple[str, ...]
 
 
 class StopTest:
-    """Keeps the best lower bound on the optimum, and decides when a new one is worth its cost."""
+    """Decides when a certificate is worth its pass over X.
 
-    def __init__(self, settings: Settings, referee: Solver | None) -> None:
-        self.floor = 0.0
+    Where a first-order method's slopes prove too little, a `fallback` solver runs once from its
+    point. That gives a lower bound, and the coefficients remain those of the first method.
+    """
+
+    def __init__(self, settings: Settings, fallback: Solver | None = None) -> None:
+        self.tol = settings.tol
         self.separated = False
-        self._settings = settings
-        self._referee = referee
-        self._refereed = False
-        self._calibration = 1.0  # the last measured error over the solver's hint
-        self._due = 8 if referee else 32  # the iteration by which to measure, whatever the hint
-        self._last = np.inf, np.inf  # the objective and the error at the last measure
-        self._most_calibration = 1e3 if referee else 10.0
+        self._settings, self._fallback = settings, fallback
+        self._lower_bound = 0.0
+        self._bound_is_tight = False
+        self._calibration = 1.0  # the last certified error over the solver's estimate
+        self._max_calibration = MAX_CALIBRATION_WITH_FALLBACK if fallback else MAX_CALIBRATION
+        self._next_check = FIRST_CHECK_WITH_FALLBACK if fallback else FIRST_CHECK
+        self._last_value = self._last_error = math.inf
 
-    def passes(self, error: float) -> bool:
-        return error <= max(self._settings.tol, 16 * EPSILON)
+    def estimate(self, iterate: Iterate) -> float:
+        return iterate.estimate * self._calibration
 
-    def assess(self, iterate: Iterate, n_iter: int) -> tuple[float, bool]:
-        """Return the iterate's error, and whether that is a bound rather than a guess."""
-        self.floor = max(self.floor, iterate.floor)
+    def assess(self, iterate: Iterate, n_iter: int) -> Certificate | None:
+        """Return a certificate, if one is due."""
         self.separated |= iterate.separated
-        if iterate.can_polish:
-            return iterate.hint, False
-        if iterate.floor and self.passes(error := relative_error(iterate.point, self.floor)):
-            return error, True
-        guess = iterate.hint * self._calibration
-        if not (self.passes(guess) or n_iter >= self._due):
-            return guess, False
-        self._due = max(self._due, n_iter * 3 // 2)
-        error = self.measure(iterate)
+        if iterate.certificate or iterate.can_polish:
+            return iterate.certificate
+        promising = passes(self.estimate(iterate), self.tol)
+        if not (promising or n_iter >= self._next_check):
+            return None
+        self._next_check = max(self._next_check, n_iter * 3 // 2)
+        found = self.certify(iterate)
+        if self._is_stuck(iterate.point.value, found.error, promising):
+            found = self.fall_back(iterate.point, found)
+        if (promising or self._bound_is_tight) and iterate.estimate > 0 and found.error < math.inf:
+            self._calibration = min(found.error / iterate.estimate, self._max_calibration)
+        return found
 
-        value, (last_value, last_error) = iterate.point.value, self._last
-        self._last = value, error
-        settled = self.passes(abs(last_value - value) / max(value, 1e-300) / SETTLED)
-        if error == np.inf:
-            hopeless = settled or self.passes(guess)
-        else:  # twice the progress since the last measure would not be enough
-            progress = min(error / (last_error or np.inf), 1.0)
-            hopeless = settled and not self.passes(error * progress**2)
-        if hopeless:
-            error = self.appeal(iterate.point)
-        if (self.passes(guess) or self._refereed) and iterate.hint > 0 and error < np.inf:
-            self._calibration = min(error / iterate.hint, self._most_calibration)
-        return error, True
+    def certify(self, iterate: Iterate, last_resort: bool = False) -> Certificate:
+        point = iterate.point
+        self.separated |= is_completely_separated(point)
+        if self._bound_is_tight and passes(10 * value_rounding(point), self.tol):
+            return certify_by_bound(point, self._lower_bound, self.tol)
+        found = certify_point(point, self.tol, iterate.dual_scores, iterate.factor, last_resort)
+        if self._lower_bound > found.lower_bound and not found.passes(self.tol):
+            return self._with_bound(point, found)
+        self._lower_bound = found.lower_bound
+        return found
 
-    def measure(self, iterate: Iterate) -> float:
-        point, problem = iterate.point, iterate.point.problem
-        if problem.has_free_features:
-            self.separated |= not problem.quadratic and point.value <= problem.negligible
-        elif np.isfinite(point.value) and not self._refereed:
-            witness = iterate.witness() if iterate.witness else point
-            self.floor = max(self.floor, floor_from_gradient(witness))
-        return relative_error(point, self.floor)
+    def fall_back(self, point: Point, found: Certificate) -> Certificate:
+        fallback, self._fallback = self._fallback, None
+        if fallback is None or found.passes(self.tol) or not math.isfinite(point.value):
+            return found
+        tighter = self._settings._replace(tol=self.tol / 10)
+        outcome = drive(fallback(point, tighter), point, StopTest(tighter), FALLBACK_ITERATIONS)
+        self._bound_is_tight = outcome.status == "converged"
+        self._lower_bound = max(self._lower_bound, outcome.certificate.lower_bound)
+        self.separated |= outcome.status == "separated"
+        return self._with_bound(point, found)
 
-    def appeal(self, point: Point) -> float:
-        """Where the gradient proves too little, let Newton's method find the optimum, once."""
-        referee, self._referee = self._referee, None
-        if referee and np.isfinite(point.value):
-            tighter = self._settings._replace(tol=self._settings.tol / 10)
-            test = StopTest(tighter, None)
-            outcome = drive(referee(point, tighter), point, test, REFEREE_ITERATIONS)
-            self._refereed = outcome.status == "converged"
-            self.floor = max(self.floor, test.floor)
-            self.separated |= test.separated
-        return relative_error(point, self.floor)
+    def _with_bound(self, point: Point, found: Certificate) -> Certificate:
+        other = certify_by_bound(point, self._lower_bound, self.tol)
+        return found._replace(error=min(found.error, other.error), lower_bound=self._lower_bound)
+
+    def _is_stuck(self, value: float, error: float, promising: bool) -> bool:
+        """Whether the objective has settled, and twice the latest progress would not be enough."""
+        last_value, self._last_value = self._last_value, value
+        last_error, self._last_error = self._last_error, error
+        settled = passes(abs(last_value - value) / max(value, TINY) / SETTLED, self.tol)
+        if error == math.inf:
+            return settled or promising
+        progress = min(error / (last_error or math.inf), 1.0)
+        return settled and not passes(error * progress**2, self.tol)
 
 
 def drive(
@@ -99,34 +111,39 @@ def drive(
     max_iter: int,
     observe: Observer | None = None,
 ) -> Outcome:
-    iterate = Iterate(start)
+    iterate, found = Iterate(start), None
     history: list[float] = []
-    status: Status = "stalled" if max_iter else "max_iter"
+    route: list[str] = []
+    ending: Status = "stalled" if max_iter else "max_iter"
     for n_iter, iterate in enumerate(islice(iterates, max_iter), 1):
-        error, bounded = test.assess(iterate, n_iter)
-        history.append(error)
-        stop = observe is not None and observe(n_iter, iterate.point, error)
-        if test.separated or (bounded and test.passes(error)):
+        found = test.assess(iterate, n_iter)
+        history.append(found.error if found else test.estimate(iterate))
+        if route[-1:] != [iterate.route]:
+            route.append(iterate.route)
+        stop = observe is not None and observe(n_iter, iterate.point, history[-1])
+        if test.separated:
             break
-        if bounded and not np.isfinite(iterate.point.value):
+        if found and (found.passes(test.tol) or not math.isfinite(iterate.point.value)):
             break
         if stop or n_iter == max_iter:
-            status = "stopped" if stop else "max_iter"
+            ending = "stopped" if stop else "max_iter"
             break
 
-    if not (history and test.passes(history[-1])) and not iterate.point.value <= start.value:
-        iterate = Iterate(start, solver=iterate.solver)
-    point = iterate.point
-    error = relative_error(point, test.floor)
-    if not test.passes(error) and not test.separated:
-        error = test.measure(iterate)
-        unjudged = status == "max_iter" and point.problem.has_free_features
-        if not test.passes(error) and (status == "stalled" or unjudged):
-            error = test.appeal(point)
-    if test.separated:
-        status, error = "separated", np.inf
-    elif test.passes(error):
-        status = "converged"
+    if found is None or not found.passes(test.tol):
+        if not iterate.point.value <= start.value:
+            iterate = Iterate(start)
+        found = _last_certificate(iterate, test, ending)
     if history:
-        history[-1] = error
-    return Outcome(point, status, error, history, iterate.solver)
+        history[-1] = found.error
+    status = "separated" if test.separated else found.status(test.tol, ending)
+    return Outcome(iterate.point, status, found, history, tuple(route))
+
+
+def _last_certificate(iterate: Iterate, test: StopTest, ending: Status) -> Certificate:
+    if test.separated:
+        return Certificate()
+    found = test.certify(iterate, last_resort=ending == "stalled")
+    unjudged = ending == "max_iter" and iterate.point.problem.has_unpenalised
+    if ending == "stalled" or unjudged:
+        found = test.fall_back(iterate.point, found)
+    return Certificate() if test.separated else found

@@ -6,26 +6,30 @@ The driver decides when to stop. A solver ends its stream only when it can do no
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from fastlr.convergence.certificate import Certificate
+from fastlr.linalg.cholesky import HessianFactor
 from fastlr.objective.point import Point
+from fastlr.runtime.types import Array
 
-FRUGAL_SIDE = 256  # of the largest square matrix that counts as no memory at all
+SMALL_SIDE = 256  # A square matrix up to this side counts as no memory at all.
 
 
 class Settings(NamedTuple):
     tol: float = 1e-6
     seed: int = 0
     selection: str = "random"  # the order of coordinate descent's sweeps
-    frugal: bool = False  # hold nothing as large as X
+    low_memory: bool = False  # whether to hold nothing as large as X
 
 
 class Iterate(NamedTuple):
     point: Point
-    hint: float = 0.0  # a cheap guess at the relative error; it only times the stop test
-    floor: float = 0.0  # a value that the solver has shown to be at most the optimum
-    can_polish: bool = False  # a cheap next step would bring the point closer to rounding level
-    separated: bool = False  # the objective has settled, yet the coefficients keep growing
-    witness: Callable[[], Point] | None = None  # a better source of a bound than the point
-    solver: str = ""  # set by `auto`
+    estimate: float = 0.0  # a cheap guess at the relative error, which only times the certificate
+    can_polish: bool = False  # A cheap next step would bring the point closer to rounding level.
+    separated: bool = False  # The objective has settled, yet the coefficients keep growing.
+    dual_scores: Array | None = None  # Their slopes are a better dual point than the point's own.
+    factor: HessianFactor | None = None  # of a Hessian that is nearly this point's
+    certificate: Certificate | None = None  # if `certify` could be called without a pass over X
+    route: str = ""
 
 
 Solver: TypeAlias = Callable[[Point, Settings], Iterator[Iterate]]

@@ -2,14 +2,29 @@
 
 import numpy as np
 
-from fastlr.convergence.bounds import MAX_REACH
 from fastlr.matrix.layouts import to_scipy
+from fastlr.objective.data import Samples
+from fastlr.objective.losses import Loss
 from fastlr.objective.point import Line, Point
-from fastlr.objective.problem import Problem, Samples
+from fastlr.objective.problem import Problem
 from fastlr.runtime.lazy import lazy
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import EPSILON, Array
 
-SETTLED = 1e-4  # a relative gain below which a fit that is known to have no optimum may end
+SETTLED = 1e-4  # A fit that is known to have no optimum may end at this relative gain.
+NEGLIGIBLE = 1e-12  # A loss below this share of the smaller outcomes' weight is as good as none.
+LONG_STEP = 0.5  # Newton's steps towards infinity change some score by about 1.
+
+
+def may_separate(problem: Problem) -> bool:
+    return problem.has_unpenalised and not problem.loss.coercive
+
+
+def is_completely_separated(point: Point) -> bool:
+    return may_separate(point.problem) and point.value <= _negligible(point.problem)
+
+
+def _negligible(problem: Problem) -> float:
+    return NEGLIGIBLE * float(problem.outcome_totals.sum() - problem.outcome_totals.max())
 
 
 class Separation:
@@ -19,29 +34,29 @@ class Separation:
     def shown_by(self, line: Line, after: Point) -> bool:
         """Whether a long Newton step along `line` shows it, and the objective has settled."""
         problem, before = self._problem, line.origin
-        if not problem.has_free_features or after is before:
+        if not may_separate(problem) or after is before or line.max_change <= LONG_STEP:
             return False
         gain = before.value - after.value
         if gain <= SETTLED * before.value and self._one_feature_separates:
             return True
-        if gain > problem.negligible:
+        if gain > _negligible(problem):
             return False
         # An outlier also makes long steps that gain little, but not this little.
-        return Line(before, line.direction * problem.penalty.free()[:, None]).reach > MAX_REACH
+        direction = line.direction * problem.penalty.unpenalised()[:, None]
+        return Line(before, direction).max_change > LONG_STEP
 
     @lazy
     def _one_feature_separates(self) -> bool:
-        """Whether some free coefficient helps every row it touches, however far it goes."""
-        problem = self._problem
-        net, gross = problem.shards.sum(_agreement, problem.shape[1])
-        may_fall = problem.penalty.l1_negative[:-1, None] == 0
-        helps = np.where(may_fall, np.abs(net), net) > (1 - 1e-14) * gross
-        return bool(helps[problem.penalty.free()[:-1]].any())
+        """Whether some unpenalised coefficient helps every row it touches, however far it goes."""
+        penalty = self._problem.penalty.take(slice(-1))
+        net, gross = self._problem.shards.sum(_agreement, self._problem.loss)
+        rising = (net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.upper)[:, None]
+        falling = (-net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.lower)[:, None]
+        return bool((rising | falling)[penalty.unpenalised()].any())
 
 
-def _agreement(rows: Samples, width: int) -> Array:
+def _agreement(rows: Samples, loss: Loss) -> Array:
     """Return each column's sum with the sign of the outcome, and its sum of magnitudes."""
-    X, y = to_scipy(rows.X), rows.y[:, None]
-    outcomes = y if width == 1 else y == np.arange(width)
-    present = np.broadcast_to(rows.weights[:, None] > 0, outcomes.shape).astype(float)
-    return np.array([X.T @ ((2 * outcomes - 1) * present), abs(X.copy()).T @ present])
+    X, signs = to_scipy(rows.X), loss.recession_signs(rows.y)
+    present = np.broadcast_to(rows.weights[:, None] > 0, signs.shape).astype(float)
+    return np.array([X.T @ (signs * present), abs(X.copy()).T @ present])

@@ -1,6 +1,5 @@
 """Prepares a Dask array: each block of rows is checked and packed on the worker that has it."""
 
-from copy import copy
 from functools import partial
 from typing import Any
 
@@ -14,13 +13,13 @@ from fastlr.dask.shards import Block, ClusterShards
 from fastlr.matrix.columns import column_counts, select_columns
 from fastlr.matrix.layouts import Layout, n_entries
 from fastlr.matrix.products import gram_cost
-from fastlr.matrix.shards import Shards
-from fastlr.objective.problem import Samples, Sizes
+from fastlr.matrix.shards import Shards, Sums
+from fastlr.objective.data import Samples, Sizes
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask, refuse_dask
 from fastlr.validation.frames import column_labels, column_precisions, precision
 from fastlr.validation.matrix import check_matrix
-from fastlr.validation.prepared import find_shifts, shift_columns
+from fastlr.validation.shifts import find_shifts, shift_columns
 
 
 def prepare_blocks(X: Any, *vectors: Any) -> tuple[Any, ...]:
@@ -73,13 +72,12 @@ class PreparedBlocks:
         self.shape = sum(self.heights), widths.pop()
 
         self.columns: Array | slice = slice(None)
-        self._survey: _Survey = self.blocks(None, None, None).sum(_Survey)
-        entries, cost = self._survey.sizes
+        used, entries, cost = self.blocks(None, None, None).sum(_survey)
         self.sizes = Sizes(self.shape[0], int(entries), cost)
-        self._survey.used[0] = True  # A matrix keeps at least one column.
+        used[0] = True  # A matrix keeps at least one column.
         # Most hashed features are empty. Dropping them shortens every message.
-        if 2 * np.count_nonzero(self._survey.used) <= self.shape[1]:
-            self.columns = np.flatnonzero(self._survey.used)
+        if 2 * np.count_nonzero(used) <= self.shape[1]:
+            self.columns = np.flatnonzero(used)
 
     @property
     def layout(self) -> Layout:
@@ -105,10 +103,14 @@ class PreparedBlocks:
         return blocks if isinstance(self.columns, slice) else blocks.apply(_select, self.columns)
 
     def shift(self, blocks: Shards) -> tuple[Shards, Array | None]:
-        if self._survey.shifts is None:
+        """Shift the columns that are far from zero in every block that has weight."""
+        found = blocks.sum(
+            lambda rows: [find_shifts(rows.X, rows.weights)] if rows.weights.any() else []
+        )
+        if any(shifts is None for shifts in found):
             return blocks, None
-        shifts = self._survey.shifts[self.columns]
-        return blocks.apply(_shift, shifts), shifts
+        shifts = found[0] * np.all(found, axis=0)
+        return (blocks.apply(_shift, shifts), shifts) if shifts.any() else (blocks, None)
 
     def _pieces(self, values: Any, name: str) -> list[Any]:
         """Return futures of the entries that go with each block, or copies of a single value."""
@@ -143,20 +145,6 @@ def _shift(rows: Samples, shifts: Array) -> Samples:
     return rows._replace(X=shift_columns(rows.X, shifts))
 
 
-class _Survey:
-    """The columns that any block uses, and the shifts of those that are far from zero in all."""
-
-    def __init__(self, rows: Samples) -> None:
-        self.used = column_counts(rows.X) > 0
-        self.shifts = find_shifts(rows.X)
-        self.sizes = np.array([n_entries(rows.X), gram_cost(rows.X)])
-
-    def __add__(self, other: "_Survey") -> "_Survey":
-        both = copy(self)
-        both.used = self.used | other.used
-        both.sizes = self.sizes + other.sizes
-        both.shifts = None
-        if self.shifts is not None and other.shifts is not None:
-            shifts = np.where(other.shifts, self.shifts, 0.0)
-            both.shifts = shifts if shifts.any() else None
-        return both
+def _survey(rows: Samples) -> Sums:
+    """Return which columns are in use, and the sizes."""
+    return Sums([column_counts(rows.X) > 0, n_entries(rows.X), gram_cost(rows.X)])

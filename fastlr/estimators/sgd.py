@@ -20,9 +20,9 @@ from fastlr.estimators.labels import (
 )
 from fastlr.estimators.sgd_base import SGDModel
 from fastlr.matrix.layouts import Layout, n_rows
+from fastlr.objective.data import Samples
 from fastlr.objective.hinge import HingeLoss, OneVsRestLoss
-from fastlr.objective.losses import AnyLoss, LogisticLoss, SquaredLoss
-from fastlr.objective.problem import Samples
+from fastlr.objective.losses import LogisticLoss, Loss, SquaredLoss
 from fastlr.runtime.types import Array
 from fastlr.validation.values import (
     as_floats,
@@ -160,12 +160,12 @@ class SGDClassifier(SGDModel, ProbabilisticClassifier):
             )
         return given
 
-    def _task(self, X: Layout, labels: Labels, offset: Any) -> tuple[Samples, AnyLoss]:
+    def _task(self, X: Layout, labels: Labels, offset: Any) -> tuple[Samples, Loss]:
         check_n_jobs(self.n_jobs)
         binary = _BINARY_LOSSES[check_choice(self.loss, "loss", _BINARY_LOSSES)]
         classes, codes, weights = labels
         n = len(classes)
-        loss = binary if n == 2 else OneVsRestLoss(binary, n, binary.max_curvature)
+        loss = binary if n == 2 else OneVsRestLoss(binary, n, binary.lipschitz)
         weights = np.ones(len(codes)) if weights is None else weights
         offsets = check_offset(offset, len(codes), loss.width())
         return Samples(X, codes.astype(np.float64), weights, offsets), loss
@@ -229,7 +229,7 @@ class SGDRegressor(SGDModel, LinearRegressor):
         task = self._task(layout, y, sample_weight, offset)
         return self._partial_fit(*task, (coef_init, intercept_init), **features)
 
-    def _task(self, X: Layout, y: Any, sample_weight: Any, offset: Any) -> tuple[Samples, AnyLoss]:
+    def _task(self, X: Layout, y: Any, sample_weight: Any, offset: Any) -> tuple[Samples, Loss]:
         check_choice(self.loss, "loss", ("squared_error",))
         require_target(y)
         n, y = n_rows(X), as_floats(y, "y")

@@ -11,8 +11,8 @@ from fastlr.estimators.sgd_parameters import SGDParameters
 from fastlr.estimators.summarizing import Summarized
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import multiply
-from fastlr.objective.losses import AnyLoss
-from fastlr.objective.problem import Samples
+from fastlr.objective.data import Samples
+from fastlr.objective.losses import Loss
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.state import State
@@ -78,7 +78,7 @@ class SGDModel(SGDParameters, Summarized):
             raise ValueError("early_stopping should be False with partial_fit.")
         return self._check_rows(X, continuing=True)
 
-    def _fit(self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any) -> Self:
+    def _fit(self, samples: Samples, loss: Loss, inits: tuple[Any, Any], **known: Any) -> Self:
         shape = loss.width(), samples.X.n_columns
         recipe, stopping = self._check_recipe(loss, shape[1]), self._check_stopping()
         if recipe.factors:
@@ -106,7 +106,7 @@ class SGDModel(SGDParameters, Summarized):
         return self._adopt(state, n_iter, converged, 1.0 + n_iter * n_rows, coef_=coef, **known)
 
     def _partial_fit(
-        self, samples: Samples, loss: AnyLoss, inits: tuple[Any, Any], **known: Any
+        self, samples: Samples, loss: Loss, inits: tuple[Any, Any], **known: Any
     ) -> Self:
         shape = loss.width(), samples.X.n_columns
         recipe, structure = self._check_recipe(loss, shape[1]), self._check_structure()

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastlr.objective.losses import AnyLoss
+from fastlr.objective.losses import Loss
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.rules import SCHEDULES, Recipe, Schedule
 from fastlr.solvers.sgd.training import Stopping
@@ -51,7 +51,7 @@ class SGDParameters:
     penalty_factor: Any = None
     positive: bool = False
 
-    def _check_recipe(self, loss: AnyLoss, n_features: int) -> Recipe:
+    def _check_recipe(self, loss: Loss, n_features: int) -> Recipe:
         check_number(self.epsilon, "epsilon")  # only for losses that fastlr lacks
         alpha = check_number(self.alpha, "alpha")
         l1, l2 = (alpha * share for share in self._check_penalty_shares())

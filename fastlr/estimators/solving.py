@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.results import Fit
 from fastlr.runtime.types import Array
+from fastlr.solvers.registry import ROUTES
 from fastlr.validation.options import Options, SolverName, check_options
 from fastlr.validation.values import check_choice, check_flag, check_number, densified
 
@@ -37,7 +38,9 @@ def unless_deprecated(value: Any, default: Any) -> Any:
 
 def solve_options(estimator: Any) -> Options:
     """Check the parameters that mean the same for every estimator."""
-    solver = check_choice(estimator.solver, "solver", _ALL_SOLVERS)
+    solver = estimator.solver
+    if not (isinstance(solver, str) and solver in ROUTES):
+        check_choice(solver, "solver", _ALL_SOLVERS)
     return check_options(
         intercept=check_flag(estimator.fit_intercept, "fit_intercept"),
         penalty_factor=getattr(estimator, "penalty_factor", None),
@@ -124,6 +127,14 @@ def _explain(fit: Fit, tol: float) -> str:
         if np.isfinite(fit.error)
         else "its distance from the minimum could not be bounded"
     )
+    if fit.limiting_features and fit.status == "stalled":
+        shown = ", ".join(map(str, fit.limiting_features[:_MAX_LISTED]))
+        shown += ", ..." * (len(fit.limiting_features) > _MAX_LISTED)
+        return (
+            f"The fit did not converge to tol={tol:g}: {distance}. The cause is rounding in the "
+            f"columns of X numbered {shown}. They hold values far larger than the rest, such as "
+            "missing-value codes or mixed units, or are nearly collinear. Clean or rescale them."
+        )
     remedy = "Raise max_iter" if fit.status == "max_iter" else "It has stalled: raise tol"
     return (
         f"Solver {fit.solver!r} did not converge to tol={tol:g} in {fit.n_iter} iterations: "

@@ -10,26 +10,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from fastlr.api import solve
-from fastlr.convergence.bounds import EPSILON, MAX_REACH
+from fastlr.api import solve_alone
+from fastlr.convergence.separation import LONG_STEP
 from fastlr.inference.summary import Summary, printable
-from fastlr.matrix.layouts import n_entries
+from fastlr.linalg.cholesky import HessianFactor
 from fastlr.matrix.products import gram, multiply
 from fastlr.objective.point import Line, Point
 from fastlr.runtime import memory
 from fastlr.runtime.threads import open_pool, thread_count
-from fastlr.runtime.types import Array
-from fastlr.solvers.newton_cholesky import factor_hessian
+from fastlr.runtime.types import EPSILON, Array
 from fastlr.validation.options import Options, Task
-from fastlr.validation.prepared import Prepared
-from fastlr.validation.problem import Units, build_problem
-from fastlr.validation.values import check_choice, check_n_jobs, check_number
+from fastlr.validation.problem import build_problem
+from fastlr.validation.units import Units
+from fastlr.validation.values import check_choice, check_n_jobs, check_number, check_weights
 
 MAX_DISTANCE = 0.1  # from the optimum, in standard errors
-SQUARE_MATRICES = 6  # about how many are held at once
-NULL_SHARE = 1e-8  # a smaller part in the null space is rounding noise
-MAX_CANCELLATION = 1e6  # the factor by which a variance may magnify a Gram matrix's rounding
-NEAR_COLLINEAR_INFLATION = 1e11  # of a variance, as when a sum of columns is rounded to float32
+SQUARE_MATRICES = 6  # About so many are held at once.
+# A variance magnifies the rounding of a Gram matrix by some factor, and that of X by its root.
+# Above the first it is computed again from X. Above the second, that leaves under three digits.
+MAX_CANCELLATION, HOPELESS_CANCELLATION = 1e6, 1e23
+NEAR_COLLINEAR_INFLATION = 1e11  # of a variance
 BLOCK_COLUMNS = 16
 MAX_LISTED = 20
 
@@ -45,6 +45,10 @@ _NO_FREEDOM = (
 _ELSEWHERE = (
     "the coefficients are not at the optimum for these data, but {:.2g} standard errors from it. "
     "Pass the X, y, sample_weight and offset of the fit; if these are they, refit with a lower tol."
+)
+_SAMPLING = (
+    "Class weights and fractional weights are not counts, so they are taken as sampling weights: "
+    "the standard errors are the sandwich's, and there is no AIC."
 )
 _EXACT = "No p-values: the model fits exactly, so the residuals are only rounding error."
 
@@ -67,43 +71,33 @@ class Information:
             "Standard errors need a model with fewer features.",
         )
         self._point, self._units = point, units
-        self._factor = factor_hessian(point)
+        self._factor = HessianFactor(point)
         self.step = -self._factor.solve(point.gradient)
-
-        means, spreads = point.moments
-        self._diagonal = spreads + means**2 * spreads[-1]
-        self._diagonal[-1] *= point.problem.intercept
         # The caller's intercept is a combination of the table's rows, if columns were shifted.
         self._terms = np.eye(size)
         if units.shifts is not None:
             self._terms[:-1, -1] = -units.shifts
-        empty = self._diagonal == 0
-        self.rank = int(size - empty.sum() - self._factor.null_space.shape[1])
-        lost = self._terms[empty].any(axis=0)
-        if self._factor.null_space.size:
-            lost |= self._meets_null_space()
-        self.determined = self._in_caller_order(~lost, False)
+        self.rank = int(np.count_nonzero(self._factor.diagonal) - self._factor.null_space.shape[1])
+        self.determined = self._in_caller_order(~self._factor.undetermined(self._terms), False)
 
-    def _meets_null_space(self) -> Array:
-        scales = np.sqrt(np.where(self._diagonal > 0, self._diagonal, 1.0))[:, None]
-        basis = np.linalg.qr(self._factor.null_space * scales)[0]
-        terms = self._terms / scales
-        return np.linalg.norm(basis.T @ terms, axis=0) > NULL_SHARE * np.linalg.norm(terms, axis=0)
+    def variances(self, counts: Array | None) -> tuple[Array, Array]:
+        """Return each term's variance, and its inflation.
 
-    def variances(self, robust: bool) -> tuple[Array, Array]:
-        """Return each term's variance, at unit dispersion unless robust, and its inflation.
+        It is the sandwich if the rows' `counts` are given, and else at unit dispersion.
 
         Both kinds are `sum_i spread_i (x_i . u)^2`, where u is the inverse Hessian times the term.
         """
         point, samples = self._point, self._point.problem.samples
         solved = self._factor.solve_columns(self._terms)
         variances = np.einsum("jk,jk->k", self._terms, solved)
-        inflation = solved.diagonal() * self._diagonal
-        inexact = np.flatnonzero(self._diagonal @ solved**2 > MAX_CANCELLATION * variances)
+        inflation = solved.diagonal() * self._factor.diagonal
+        inexact = np.flatnonzero(self._factor.diagonal @ solved**2 > MAX_CANCELLATION * variances)
+        hopeless = self._factor.diagonal @ solved**2 > HOPELESS_CANCELLATION * variances
         spreads = point.per_row("curvatures")
-        if robust:  # a row of weight k is k rows, each with a k-th of its slope
-            weights = np.where(samples.weights > 0, samples.weights, 1.0)[:, None]
-            spreads = np.square(point.per_row("slopes") / np.sqrt(weights))
+        if (
+            counts is not None
+        ):  # A row that counts k times is k rows, with a k-th of its slope each.
+            spreads = np.square(point.per_row("slopes")) / np.maximum(counts, 1)[:, None]
             variances = np.einsum("jk,jk->k", solved, gram(samples.X, spreads)[:, :, 0] @ solved)
         for start in range(0, len(inexact), BLOCK_COLUMNS):  # these go back to X for their digits
             block = inexact[start : start + BLOCK_COLUMNS]
@@ -111,7 +105,7 @@ class Information:
             residual = self._terms[:, block] - point.hessian_product(columns)
             columns += self._factor.solve_columns(residual)
             variances[block] = spreads[:, 0] @ np.square(multiply(samples.X, columns))
-        variances = self._in_caller_order(np.maximum(variances, 0), np.nan)
+        variances = self._in_caller_order(np.where(hopeless, np.nan, variances.clip(0)), np.nan)
         return np.where(self.determined, variances, np.nan), self._in_caller_order(inflation, 0.0)
 
     def _in_caller_order(self, values: Array, blank: Any) -> Array:
@@ -129,54 +123,64 @@ class Findings(NamedTuple):
 
 
 def summarize(
-    A: Prepared,
+    task: Task,
     coef: Array,
     intercept: float | None,
     names: Sequence[str],
     *,
+    class_factors: Array | None,
     objection: str | None,
     converged: bool,
     cov: str,
     level: float,
     n_jobs: int | None,
-    **data: Any,
 ) -> Summary:
-    """Describe a fit to `data`: the `y`, `loss`, `sample_weight` and `offset` of `solve`.
+    """Describe a fit to the unpenalised `task`, whose weights the `class_factors` multiplied.
 
     `objection` says why the model does not maximise the likelihood, if it is known not to.
     """
-    robust = check_choice(cov, "cov", ("model", "robust")) == "robust"
+    check_choice(cov, "cov", ("auto", "model", "robust"))
     level = check_number(level, "level", 0, 1)
-    data |= {"intercept": intercept is not None, "l1": 0.0, "l2": 0.0}
+    given = check_weights(task.sample_weight, task.A.shape[0])
+    weights = given if class_factors is None else given * class_factors
+    counts = np.where(weights > 0, given if (given == np.rint(given)).all() else 1.0, 0.0)
+    sampling = cov != "model" and not np.array_equal(counts, weights)
+    robust = sampling or cov == "robust"
+    if sampling:  # Their scale means nothing.
+        weights = weights / weights.sum() * counts.sum()
+    task = task._replace(sample_weight=weights)
+    options = Options(intercept is not None, n_jobs=check_n_jobs(n_jobs))
     terms = np.array(names if intercept is None else ["intercept", *names], object)
-    with open_pool(thread_count(check_n_jobs(n_jobs), n_entries(A.layout))) as pool:
-        task = Task(A, **{name: data[name] for name in data.keys() - {"intercept"}})
-        problem, units = build_problem(task, Options(data["intercept"]), pool)
-        point = Point(problem, units.to_table(coef, intercept or 0.0, 1))
-        n_obs = float(problem.samples.weights.sum())
-        log_likelihood = _log_likelihood(point, n_obs)
+    n_obs = float(counts.sum() if sampling else weights.sum())
+    with open_pool(thread_count(options.n_jobs, task.A.local_entries)) as pool:
+        problem, units = build_problem(task, options, pool)
+        point, loss = Point(problem, units.to_table(coef, intercept or 0.0, 1)), problem.loss
+        log_likelihood = loss.log_likelihood(point.value * units.weight_scale, n_obs)
         if objection:
             found = _withheld(terms, objection)
         else:
             information = Information(point, units)
             # A maximum is certain if Newton's step is short. Else a fresh fit must decide.
-            certain = problem.quadratic or (
-                converged and Line(point, information.step).reach <= MAX_REACH
+            certain = loss.coercive or (
+                converged and Line(point, information.step).max_change <= LONG_STEP
             )
-            if not certain and solve(A, n_jobs=1, **data).status == "separated":
+            if not certain and solve_alone(task, options, None).status == "separated":
                 found = _withheld(terms, _SEPARATED)
             else:
-                found = _examine(point, units, information, terms, robust, converged)
+                meat = counts if robust else None
+                found = _examine(point, units, information, terms, meat, converged)
+    if sampling and not np.isnan(found.std_err).all():
+        found.notes.append(_SAMPLING)
 
     coef = np.array(coef, np.float64) if intercept is None else np.append(intercept, coef)
-    exact_law = problem.quadratic and not robust
+    exact_law = loss.has_dispersion and not robust
     freedom = n_obs - found.rank if exact_law else np.inf  # Student's t tends to the normal law
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = coef / (found.std_err if found.testable else np.nan)
         margin = stdtrit(freedom, (1 + level) / 2) * found.std_err
     return Summary(
-        loss=data["loss"],
-        cov=cov,
+        loss=task.loss,
+        cov="robust" if robust else "model",
         level=level,
         distribution="t" if exact_law else "z",
         names=terms,
@@ -186,7 +190,7 @@ def summarize(
         p_value=2 * stdtr(freedom, -np.abs(statistic)),
         conf_int=np.column_stack([coef - margin, coef + margin]),
         log_likelihood=log_likelihood,
-        aic=2 * found.rank - 2 * log_likelihood,
+        aic=np.nan if sampling else 2 * found.rank - 2 * log_likelihood,
         n_obs=n_obs,
         df_resid=n_obs - found.rank,
         collinear=list(found.collinear),
@@ -199,7 +203,7 @@ def _examine(
     units: Units,
     information: Information,
     terms: Array,
-    robust: bool,
+    counts: Array | None,
     converged: bool,
 ) -> Findings:
     problem = point.problem
@@ -216,9 +220,12 @@ def _examine(
 
     if not converged:
         return withheld(_NOT_CONVERGED)
-    dispersion, rounding = 1.0, 0.0
-    if problem.quadratic:
-        freedom = problem.samples.weights.sum() * (1 - 8 * EPSILON) - information.rank
+    dispersion, rounding = 1 / units.weight_scale, 0.0
+    if problem.loss.has_dispersion:
+        freedom = (
+            problem.samples.weights.sum() * units.weight_scale * (1 - 8 * EPSILON)
+            - information.rank
+        )
         if freedom <= 0:
             return withheld(_NO_FREEDOM)
         dispersion, rounding = 2 * point.value / freedom, _rounding(point, units)
@@ -227,11 +234,15 @@ def _examine(
     if decrement > MAX_DISTANCE**2 * dispersion + 2 * rounding:
         return withheld(_ELSEWHERE.format(np.sqrt(decrement / dispersion)))
 
-    variances, inflation = information.variances(robust)
-    if nearly := terms[information.determined & (inflation > NEAR_COLLINEAR_INFLATION)].tolist():
+    variances, inflation = information.variances(counts)
+    if lost := terms[information.determined & np.isnan(variances)].tolist():
+        notes.append(
+            f"So nearly collinear that rounding hides their standard errors: {_listing(lost)}."
+        )
+    if nearly := terms[np.isfinite(variances) & (inflation > NEAR_COLLINEAR_INFLATION)].tolist():
         notes.append(f"Nearly collinear columns, hence large standard errors: {_listing(nearly)}.")
-    exact = problem.quadratic and point.value <= rounding
-    std_err = np.sqrt(variances) * (1.0 if robust else np.sqrt(dispersion))
+    exact = problem.loss.has_dispersion and point.value <= rounding
+    std_err = np.sqrt(variances) * (1.0 if counts is not None else np.sqrt(dispersion))
     return Findings(std_err, notes + [_EXACT] * int(exact), collinear, information.rank, not exact)
 
 
@@ -245,13 +256,6 @@ def _rounding(point: Point, units: Units) -> float:
     shifted = 0.0 if units.shifts is None else np.abs(units.shifts) @ np.abs(point.table[:-1, 0])
     error = 4 * EPSILON * (abs(units.target_shift) + shifted)
     return point.problem.rounding + float(point.problem.samples.weights.sum() * error**2)
-
-
-@np.errstate(divide="ignore")
-def _log_likelihood(point: Point, n_obs: float) -> float:
-    if not point.problem.quadratic:
-        return -float(point.value)
-    return float(-n_obs / 2 * (np.log(4 * np.pi * point.value / n_obs) + 1))
 
 
 def _listing(names: list[str]) -> str:

@@ -39,6 +39,12 @@ class Summary:
         The terms that the data do not determine.
     notes : list of str
         Why each missing figure was withheld.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.1, 0.9, 2.2, 2.8]
+    >>> fastlr.LinearRegression().fit(X, y).summary(X, y).std_err.round(3)
+    array([0.169, 0.091])
     """
 
     loss: str
@@ -85,7 +91,13 @@ class Summary:
         return columns
 
     def to_frame(self) -> Any:
-        """Return the whole table as a pandas data frame, with the names as its index."""
+        """Return the whole table as a pandas data frame, with the names as its index.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each term.
+        """
         import pandas as pd
 
         return pd.DataFrame(self._columns(), index=pd.Index(self.names, name="term"))

@@ -1,7 +1,8 @@
 """The active-set method on a dense Hessian, with a Cholesky factor that follows the support.
 
-With the signs fixed the model is a plain quadratic, so one solve finds its minimum. A coordinate
-that reaches zero on the way leaves the factor, and one that its penalty cannot hold joins it.
+Between the penalty's breakpoints the model is a plain quadratic, so one solve finds its minimum. A
+coordinate that reaches a breakpoint on the way leaves the factor, and one that violates its KKT
+condition joins it.
 """
 
 import math
@@ -10,78 +11,60 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from fastlr.objective.penalty import Penalty
+from fastlr.matrix.square import enlarged, submatrix
+from fastlr.objective.penalty import Penalty, kkt_violation
 from fastlr.runtime.jit import STINT_ENTRIES, inline, kernel
 from fastlr.runtime.types import Array
 
-# Shares of the diagonal to add, until rounding no longer spoils the factorisation. A singular
-# support then gives a long step, which ends at a zero.
-DAMPINGS = 2e-16, 1e-14, 1e-11  # for each coordinate
-LEAST_PIVOT = 1e-14  # of a newcomer, as a share of its diagonal
-MAX_SOLVES = 5  # for each coordinate; only rounding makes the method go in circles
-SLACK = 1 + 1e-10  # so that rounding does not let in the twin of a member
+# Shares of the diagonal to add for each coordinate, until rounding no longer spoils the
+# factorisation. A singular support then gives a long step, which ends at a breakpoint.
+DAMPINGS = 2e-16, 1e-14, 1e-11
+LEAST_PIVOT = 1e-14  # of a column that joins, as a share of its diagonal
+MAX_SOLVES = 5  # For each coordinate. Only rounding makes the method go in circles.
+SLACK = 1e-10  # A smaller relative violation is rounding, as for the twin of an active column.
 
 
-class _Members(NamedTuple):
-    """One entry for each row of the factor, and room for more."""
+class _Active(NamedTuple):
+    """One entry for each row of the factor, and room for more. See `Support`."""
 
     upper: Array
-    coordinates: Array
-    signs: Array  # zero for one that may cross zero
+    indices: Array
+    signs: Array
+    low: Array
+    high: Array
     slopes: Array
     step: Array
 
 
-class Face:
-    """The coordinates of `x` that are free to move. `hessian` may have spare rows and columns."""
+class ActiveSet:
+    """The coordinates of `x` that can move. `hessian` may have spare rows and columns."""
 
     def __init__(self, hessian: Array, penalty: Penalty, x: Array) -> None:
         diagonal = hessian.diagonal()[: len(x)]
-        face, signs = penalty.support(x, diagonal)
-        self._size, self._failed = len(face), False
-        lower = np.empty((0, 0))
-        for damping in DAMPINGS if len(face) else ():
-            matrix = submatrix(hessian, face)
-            matrix.flat[:: len(face) + 1] += (penalty.l2 + damping * len(face) * diagonal)[face]
+        support = penalty.support(x, diagonal)
+        size = self._size = len(support.indices)
+        lower, self._failed = np.empty((0, 0)), False
+        for damping in DAMPINGS if size else ():
+            matrix = submatrix(hessian, support.indices)
+            matrix.flat[:: size + 1] += (penalty.l2 + damping * size * diagonal)[support.indices]
             lower, self._failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True, clean=False)
             if not self._failed:
                 break
-        self._members = _Members(lower.T, face, signs, *np.empty((2, len(face))))
+        self._active = _Active(lower.T, *support, *np.empty((2, size)))
 
     def descend(self, hessian: Array, penalty: Penalty, x: Array, gradient: Array) -> None:
         """Move `x` to the minimum, and the loss's `gradient` with it, if there is a factor."""
         if self._failed:
             return
-        if len(self._members.upper) < len(x):
-            self._members = _Members(*(enlarged(part, len(hessian)) for part in self._members))
-        state = hessian, *penalty, x, gradient, np.empty(len(x)), np.empty(len(x), bool)
-        stint = 1 + 10 * STINT_ENTRIES // max(len(x), 1) ** 2
+        if len(self._active.upper) < len(x):
+            self._active = _Active(*(enlarged(part, len(hessian)) for part in self._active))
+        state = hessian, penalty, x, gradient, np.empty(len(x)), np.empty(len(x), bool)
         solves = MAX_SOLVES * (len(x) + 1)
-        for _ in range(0, solves, stint):
-            self._size, finished = _descend(self._members, self._size, min(stint, solves), *state)
+        chunk = min(1 + 10 * STINT_ENTRIES // max(len(x), 1) ** 2, solves)
+        for _ in range(0, solves, chunk):
+            self._size, finished = _descend(self._active, self._size, chunk, *state)
             if finished:
                 break
-
-
-def enlarged(array: Array, side: int) -> Array:
-    """Return a vector or a square matrix with room for more, which is left unset."""
-    out = np.empty((side,) * array.ndim, array.dtype)
-    out[tuple(map(slice, array.shape))] = array
-    return out
-
-
-def submatrix(matrix: Array, positions: Array) -> Array:
-    out = np.empty((len(positions), len(positions)))
-    _gather(np.ascontiguousarray(matrix), positions.astype(np.uint32), out)
-    return out
-
-
-@kernel
-def _gather(matrix: Array, positions: Array, out: Array) -> None:
-    for i in range(len(out)):
-        row = matrix[positions[i]]
-        for j in range(len(out)):
-            out[i, j] = row[positions[j]]
 
 
 @inline
@@ -103,56 +86,58 @@ def _solve_lower(upper: Array, size: int, vector: Array) -> None:
 
 
 @inline
-def _join(at: _Members, size: int, k: int, row: Array, diagonal: float) -> None:
+def _update(at: _Active, size: int, k: int, row: Array, diagonal: float) -> None:
+    """Add coordinate k to the factor."""
     upper, column = at.upper, at.step
     for m in range(size):
-        column[m] = row[at.coordinates[m]]
+        column[m] = row[at.indices[m]]
     _solve_lower(upper, size, column)
     for m in range(size):
         upper[m, size] = column[m]
     pivot = diagonal - _dot(column, column, 0, size)
     # A negative pivot is rounding noise, which a smaller one would magnify in later columns.
     upper[size, size] = math.sqrt(abs(pivot) + LEAST_PIVOT * diagonal)
-    at.coordinates[size] = k
+    at.indices[size] = k
 
 
 @inline
-def _leave(at: _Members, size: int, m: int) -> None:
-    """Delete column m of the factor, and rotate its rows back into a triangle."""
+def _downdate(at: _Active, size: int, m: int) -> None:
+    """Delete column m of the factor, and restore the triangle by Givens rotations."""
     upper, last = at.upper, np.uint64(size - 1)
     for i in range(size):
         row = upper[i]
         for j in range(np.uint64(max(m, i - 1)), last):
             row[j] = row[j + np.uint64(1)]
     for i in range(m, size - 1):
-        at.coordinates[i], at.signs[i] = at.coordinates[i + 1], at.signs[i + 1]
-        at.slopes[i] = at.slopes[i + 1]
+        at.indices[i] = at.indices[i + 1]
+        for field in at.signs, at.low, at.high, at.slopes:
+            field[i] = field[i + 1]
         kept, spare = upper[i], upper[i + 1]
         radius = math.hypot(kept[i], spare[i])
         cosine, sine = kept[i] / radius, spare[i] / radius
         for j in range(np.uint64(i), last):
-            kept[j], spare[j] = (
-                cosine * kept[j] + sine * spare[j],
-                cosine * spare[j] - sine * kept[j],
-            )
+            rotated = cosine * kept[j] + sine * spare[j]
+            spare[j] = cosine * spare[j] - sine * kept[j]
+            kept[j] = rotated
 
 
 @inline
-def _step(at: _Members, size: int, x: Array) -> int:
-    """Go towards the minimum until a coordinate reaches zero. Return how many members are left."""
+def _step(at: _Active, size: int, x: Array) -> int:
+    """Go towards the minimum as far as the first breakpoint. Return how many stay active."""
     step, length = at.step, 1.0
     for m in range(size):
         step[m] = -at.slopes[m]
     _solve_lower(at.upper, size, step)
     for m in range(size - 1, -1, -1):
         step[m] = (step[m] - _dot(at.upper[m], step, m + 1, size)) / at.upper[m, m]
-        if step[m] * at.signs[m] < 0:
-            length = min(length, -x[at.coordinates[m]] / step[m])
+        if step[m]:
+            end = at.high[m] if step[m] > 0 else at.low[m]
+            length = min(length, (end - x[at.indices[m]]) / step[m])
     for m in range(size - 1, -1, -1):
-        k = at.coordinates[m]
-        if step[m] * at.signs[m] < 0 and -x[k] / step[m] <= length * SLACK:
-            x[k] = 0.0
-            _leave(at, size, m)
+        k, end = at.indices[m], at.high[m] if step[m] > 0 else at.low[m]
+        if step[m] and (end - x[k]) / step[m] <= length * (1 + SLACK):
+            x[k] = end
+            _downdate(at, size, m)
             size -= 1
         else:
             x[k] += length * step[m]
@@ -160,43 +145,53 @@ def _step(at: _Members, size: int, x: Array) -> int:
     return size
 
 
+@inline
+def _enter(at: _Active, m: int, penalty: Penalty, k: int, x: float, gradient: float) -> None:
+    """Record the interval into which coordinate k is about to move."""
+    sign = np.sign(x if x else -gradient) if penalty.l1[k] else 0.0
+    at.signs[m] = sign
+    at.low[m] = max(penalty.lower[k], 0.0) if sign > 0 else penalty.lower[k]
+    at.high[m] = min(penalty.upper[k], 0.0) if sign < 0 else penalty.upper[k]
+
+
 @kernel
 def _descend(
-    at: _Members,
+    at: _Active,
     size: int,
     solves: int,
     hessian: Array,
-    l1: Array,
-    l1_negative: Array,
-    l2: Array,
+    penalty: Penalty,
     x: Array,
     gradient: Array,
     moves: Array,
-    outside: Array,
+    inactive: Array,
 ) -> tuple[int, bool]:
-    """Return the number of members, and whether so many `solves` were enough."""
+    """Return the number of active coordinates, and whether so many `solves` were enough."""
+    l1, l2 = penalty.l1, penalty.l2
     while solves:
         for k in range(len(x)):
-            moves[k], outside[k] = x[k], True
+            moves[k], inactive[k] = x[k], True
         for m in range(size):
-            k = at.coordinates[m]
+            k = at.indices[m]
             at.slopes[m] = gradient[k] + l2[k] * x[k] + l1[k] * at.signs[m]
         before = size + 1
         while size < before and solves:
-            before, size, solves = size, _step(at, size, x), solves - 1
+            before, solves = size, solves - 1
+            size = _step(at, size, x)
         solved = size == before
         for m in range(size):
-            k = at.coordinates[m]
-            gradient[k], outside[k] = at.slopes[m] - l2[k] * x[k] - l1[k] * at.signs[m], False
+            k = at.indices[m]
+            gradient[k] = at.slopes[m] - l2[k] * x[k] - l1[k] * at.signs[m]
+            inactive[k] = False
         for k in range(len(x)):
             moves[k] = x[k] - moves[k]
         for k in range(len(x)):
-            if outside[k]:
+            if inactive[k]:
                 gradient[k] += _dot(hessian[k], moves, 0, len(x))
-                pulled = -gradient[k] > SLACK * l1[k] or gradient[k] > SLACK * l1_negative[k]
-                if solved and pulled and hessian[k, k] + l2[k] > 0:
-                    _join(at, size, k, hessian[k], hessian[k, k] + l2[k])
-                    at.signs[size] = -np.sign(gradient[k]) if l1_negative[k] else 0.0
+                violated = kkt_violation(penalty, k, x[k], gradient[k]) > SLACK * l1[k]
+                if solved and violated and hessian[k, k] + l2[k] > 0:
+                    _update(at, size, k, hessian[k], hessian[k, k] + l2[k])
+                    _enter(at, size, penalty, k, x[k], gradient[k])
                     size += 1
         if solved and size == before:
             return size, True

@@ -1,7 +1,7 @@
 """A preconditioner for columns: their diagonal, and the two things that spoil it for sparse data.
 
 Columns of positive values all lean on their means, which gives one huge eigenvalue for each class.
-And rare columns with the same peak, the row that gives most of their curvature, are nearly twins.
+And rare columns that get most of their curvature from the same dominant row are nearly parallel.
 Each is a term of rank one, so the Sherman-Morrison formula inverts the sum.
 """
 
@@ -14,8 +14,8 @@ from fastlr.matrix.layouts import entry, span
 from fastlr.runtime.jit import kernel
 from fastlr.runtime.types import Array
 
-RARE = 200  # entries; a longer column has no peak to speak of
-MOST_PEAK = 0.99  # the share of a column's curvature that its peak may stand for
+RARE = 200  # A column with more entries has no dominant row to speak of.
+MAX_DOMINANCE = 0.99  # One row may stand for this share of a column's curvature at most.
 
 
 class _RankOnes(NamedTuple):
@@ -33,17 +33,17 @@ class _RankOnes(NamedTuple):
         return cls(groups.astype(np.uint32), vector, solved, shrinkage, np.empty(len(shrinkage)))
 
 
-class Sketch:
+class DiagonalPlusLowRank:
     """`spreads` is the diagonal about the `means`, which are scaled so that their squares add."""
 
     def __init__(self, columns: Columns, curvatures: Array, spreads: Array, means: Array) -> None:
-        rows, peaks = np.zeros(len(spreads), np.intp), np.zeros(len(spreads))
-        _find_peaks(columns, curvatures, rows, peaks)
-        most = np.sqrt(MOST_PEAK * spreads)
-        peaks = np.clip(peaks, -most, most)
-        self._inverses = 1 / (spreads - peaks**2)
+        rows, dominant = np.zeros(len(spreads), np.intp), np.zeros(len(spreads))
+        _find_dominant_rows(columns, curvatures, rows, dominant)
+        most = np.sqrt(MAX_DOMINANCE * spreads)
+        dominant = np.clip(dominant, -most, most)
+        self._inverses = 1 / (spreads - dominant**2)
         groups = np.unique(rows, return_inverse=True)[1]
-        self._terms = [_RankOnes.build(groups, peaks, self._inverses * peaks)]
+        self._terms = [_RankOnes.build(groups, dominant, self._inverses * dominant)]
         self._terms.append(_RankOnes.build(columns.classes, means, self.solve(means)))
 
     def solve(self, residual: Array) -> Array:
@@ -54,7 +54,7 @@ class Sketch:
 
 
 @kernel
-def _find_peaks(columns: Columns, curvatures: Array, rows: Array, peaks: Array) -> None:
+def _find_dominant_rows(columns: Columns, curvatures: Array, rows: Array, dominant: Array) -> None:
     for place in range(len(rows)):
         j, c, most = columns.features[place], columns.classes[place], 0.0
         start, stop = span(columns.packed, j)
@@ -63,7 +63,7 @@ def _find_peaks(columns: Columns, curvatures: Array, rows: Array, peaks: Array) 
             if x * x * curvatures[c, i] > most:
                 most = x * x * curvatures[c, i]
                 rows[place] = c * curvatures.shape[1] + np.int64(i)
-                peaks[place] = x * np.sqrt(curvatures[c, i])
+                dominant[place] = x * np.sqrt(curvatures[c, i])
 
 
 @kernel

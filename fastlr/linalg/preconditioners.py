@@ -1,4 +1,4 @@
-"""A change of variables that centres and scales the columns without touching X."""
+"""Preconditioners that centre and scale the columns without touching X."""
 
 import numpy as np
 from scipy.linalg import lapack
@@ -6,72 +6,63 @@ from scipy.linalg import lapack
 from fastlr.matrix.layouts import DenseRows
 from fastlr.objective.hessian import mean_diagonals
 from fastlr.objective.point import Point, Scored
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import TINY, Array
 
 LEAST_SAMPLE, AMPLE_SAMPLE = 10, 50  # rows for each column, from which to estimate correlations
 GRADIENT_COLUMNS = 16  # a Gram matrix of this many dense columns costs as much as a gradient
 
 
-class Scaling:
-    """A map S from well-conditioned variables to coefficients; `S S'` imitates the inverse Hessian.
+class Jacobi:
+    """The inverse of the Hessian's diagonal, for centred columns.
 
     Centring removes the largest eigenvalue of non-negative data, and frees the intercept.
     """
 
     def __init__(self, point: Point) -> None:
-        self.means, spreads = point.moments
+        self.moments, spreads = point.moments, point.moments.spreads
         curvatures = spreads + point.problem.penalty.l2
         self.inverses = np.divide(1, curvatures, out=np.zeros_like(spreads), where=curvatures > 0)
         self.inverses[-1] *= point.problem.intercept
 
-    def centre(self, gradient: Array) -> Array:
-        """Return the gradient as it would be if the intercept followed each coefficient."""
-        return gradient - self.means[:, None] * gradient[-1]
-
-    def uncentre(self, step: Array) -> Array:
-        """Make the intercept follow a step in the coefficients, in place."""
-        step[-1] -= self.means @ step
-        return step
-
     def precondition(self, gradient: Array) -> Array:
-        step = self.centre(gradient)
+        step = self.moments.centre(gradient)
         step *= self.inverses[:, None]
-        return self.uncentre(step)
+        return self.moments.uncentre(step)
 
 
-class Whitening(Scaling):
-    """Also undoes the `correlations` of the columns. Only `precondition` is affected."""
+class SampledHessian(Jacobi):
+    """Also undoes the `correlations` of the columns, as a sample of the rows shows them."""
 
     def __init__(self, point: Point, correlations: Array) -> None:
         super().__init__(point)
-        roots = np.sqrt(point.moments[1][:-1] * self.inverses[:-1])  # the penalty dilutes them
+        roots = np.sqrt(point.moments.spreads[:-1] * self.inverses[:-1])  # the penalty dilutes them
         matrix = correlations * roots * roots[:, None]
         np.fill_diagonal(matrix, 1)
         self._upper = lapack.dpotrf(matrix.T, overwrite_a=True)[0]
         self._scales = np.sqrt(self.inverses)[:, None]
 
     def precondition(self, gradient: Array) -> Array:
-        step = self.centre(gradient) * self._scales
+        step = self.moments.centre(gradient) * self._scales
         step[:-1] = lapack.dpotrs(self._upper, step[:-1])[0]
-        return self.uncentre(step * self._scales)
+        return self.moments.uncentre(step * self._scales)
 
 
-def preconditioner(point: Point, budget: int) -> Scaling:
+def preconditioner(point: Point, budget: int) -> Jacobi:
     """Return the best one that costs about `budget` gradients."""
     problem, (size, width) = point.problem, point.problem.shape
     if problem.on_cluster or not problem.samples.X.is_dense():
-        return Scaling(point)
+        return Jacobi(point)
     affordable = size // (GRADIENT_COLUMNS * width * budget)
     stride = max(affordable, problem.n_rows // (AMPLE_SAMPLE * size), 1)
     if problem.n_rows < LEAST_SAMPLE * size * stride:
-        return Scaling(point)
-    return Whitening(point, _correlations(point, stride))
+        return Jacobi(point)
+    return SampledHessian(point, _correlations(point, stride))
 
 
 def _correlations(point: Point, stride: int) -> Array:
     """Estimate them from every `stride`-th row, with zeros on the diagonal."""
-    products = point.scored.sum(_sample_products, point.moments[0][:-1], stride)
-    inverse_norms = 1 / np.sqrt(np.maximum(products.diagonal(), 1e-300))
+    products = point.scored.sum(_sample_products, point.moments.means[:-1], stride)
+    inverse_norms = 1 / np.sqrt(np.maximum(products.diagonal(), TINY))
     matrix = products * inverse_norms * inverse_norms[:, None]
     np.fill_diagonal(matrix, 0)
     # Discount the share that is the sample's noise (Schäfer and Strimmer).

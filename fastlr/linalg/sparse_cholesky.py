@@ -1,7 +1,7 @@
 """A sparse Cholesky factorisation of `[X, 1]' D [X, 1] + ridge`, for a sparse X with short rows.
 
-In one-hot data most columns are rare, and meet few others. Those are eliminated one by one, the
-least connected first, which leaves a small dense core for LAPACK.
+In one-hot data most columns are rare, and share rows with few others. Those are eliminated one by
+one, roughly by minimum degree, which leaves a small dense Schur complement, the core, for LAPACK.
 """
 
 from typing import NamedTuple
@@ -12,42 +12,37 @@ from scipy.linalg import blas, lapack
 from fastlr.matrix.column_subset import dot_column
 from fastlr.matrix.columns import ByColumns, column_counts, select_columns
 from fastlr.matrix.layouts import Layout, entry, n_rows, span, sparse_rows
-from fastlr.matrix.products import BLAS_ADVANTAGE, gram, gram_cost
+from fastlr.matrix.products import gram, gram_cost
 from fastlr.objective.problem import Problem
-from fastlr.runtime import memory
+from fastlr.runtime import costs
 from fastlr.runtime.jit import inline, kernel
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
-SHORT = 30  # entries in a row; longer ones leave hardly a column that meets few others
-FIRST_LIMIT = 10  # on the columns that one may meet and still be eliminated; it doubles each round
-CORE_SHARE = 6  # a column that meets more than one in so many is cheaper as part of the core
-CORE_MEETINGS = 150  # about how many other entries a column of the core shares its rows with
-SPARSE_GRAMS = 50  # what the rounds cost, in Gram matrices
-SURPRISE = 4  # the most by which the core may exceed the estimate of the whole cost
-DAMPING = 1e-10  # the share of the diagonal that is added, for the sake of singular matrices
+MAX_ROW_LENGTH = 30  # Longer rows leave hardly a column of low degree.
+FIRST_LIMIT = 10  # The first round eliminates columns up to this degree, and each doubles it.
+CORE_SHARE = 6  # A column adjacent to more than one in so many is cheaper as part of the core.
+CORE_DEGREE = 150  # A column that shares its rows with so many entries is likely to be in the core.
+SPARSE_GRAMS = 50  # The rounds cost about as much as so many Gram matrices.
+MAX_OVERRUN = 4  # The core may cost this many times the estimate for the whole.
+DAMPING = 1e-10  # This share of the diagonal is added, for the sake of singular matrices.
 
-OUT, WAITING, MET = range(3)  # the states of a column
+OUT, WAITING, IN_PATTERN = range(3)  # the states of a column
 
 
-def has_short_rows(problem: Problem) -> bool:
+def suits_sparse_cholesky(problem: Problem) -> bool:
     """Whether the problem is of a kind that elimination may suit."""
     if problem.on_cluster or problem.shape[1] > 1 or problem.samples.X.is_dense():
         return False
-    return problem.n_entries <= SHORT * problem.n_rows
+    return problem.n_entries <= MAX_ROW_LENGTH * problem.n_rows
 
 
-def elimination_cost(counts: Array, n_rows: int) -> float:
+def sparse_cholesky_cost(counts: Array, n_rows: int) -> float:
     """Return the work for columns with these `counts` of entries, in entries of a pass."""
     entries = counts.sum(dtype=float)
     row_length = entries / max(n_rows, 1)
-    core = np.count_nonzero(counts * (row_length - 1) > CORE_MEETINGS)
-    return SPARSE_GRAMS * entries * (row_length / 2 + 2) + _core_cost(int(core))
-
-
-def _core_cost(side: float) -> float:
-    fits = memory.fits(4.0 * side**2)
-    return float(side) ** 3 / 3 / BLAS_ADVANTAGE + 20.0 * side**2 if fits else np.inf
+    core = np.count_nonzero(counts * (row_length - 1) > CORE_DEGREE)
+    return SPARSE_GRAMS * costs.sparse_gram_cost(n_rows, entries) + costs.cholesky_cost(int(core))
 
 
 class _Eliminated(NamedTuple):
@@ -63,7 +58,7 @@ class _Eliminated(NamedTuple):
     heads: Array  # the last entry of each column
 
 
-class Elimination(NamedTuple):
+class SparseCholesky(NamedTuple):
     """The factors. `ridge` and the vectors have an entry for each column of `[X, 1]`."""
 
     sparse: Layout
@@ -75,11 +70,13 @@ class Elimination(NamedTuple):
     @classmethod
     def attempt(
         cls, X: Layout, curvatures: Array, ridge: Array, intercept: bool
-    ) -> "Elimination | None":
+    ) -> "SparseCholesky | None":
         """Factor the matrix, unless its core turns out to cost far more than was estimated."""
         size = X.n_columns + 1
         sparse, order, pivots, core = _eliminate_rare(X, curvatures, ridge, intercept)
-        if not _core_cost(len(core)) < SURPRISE * elimination_cost(column_counts(X), n_rows(X)):
+        if not costs.cholesky_cost(len(core)) < MAX_OVERRUN * sparse_cholesky_cost(
+            column_counts(X), n_rows(X)
+        ):
             return None
         matrix = gram(select_columns(X, core), curvatures[:, None])[:, :, 0]
         core = np.append(core, size - 1)
@@ -127,20 +124,22 @@ def _eliminate_rare(
 
 
 @inline
-def _meet(X: Layout, i: int, factor: float, states: Array, sums: Array, met: Array, n: int) -> int:
-    """Add a multiple of row i to `sums`, and its waiting columns to the `n` that are `met`."""
+def _scatter_row(
+    X: Layout, i: int, factor: float, states: Array, sums: Array, pattern: Array, n: int
+) -> int:
+    """Add a multiple of row i to `sums`, and its waiting columns to the `n` in `pattern`."""
     start, stop = span(X, i)
     for k in range(start, stop):
         j, x = entry(X, i, k)
-        n = _meet_one(j, factor * x, states, sums, met, n)
+        n = _scatter(j, factor * x, states, sums, pattern, n)
     return n
 
 
 @inline
-def _meet_one(j: int, amount: float, states: Array, sums: Array, met: Array, n: int) -> int:
+def _scatter(j: int, amount: float, states: Array, sums: Array, pattern: Array, n: int) -> int:
     new = states[j] == WAITING  # with no branch, which would be mispredicted
     sums[j] += amount
-    met[n] = j
+    pattern[n] = j
     states[j] += new
     return n + new
 
@@ -157,7 +156,7 @@ def _eliminate(
     count: int,
     states: Array,
     sums: Array,
-    met: Array,
+    pattern: Array,
 ) -> int:
     """Work out each candidate's column as it now stands, and keep it if it is short enough."""
     for j in candidates:
@@ -168,21 +167,21 @@ def _eliminate(
         k, stop = span(packed, j)
         while k < stop and n <= limit:
             i, x = entry(packed, j, k)
-            n = _meet_one(X.n_columns, x * curvatures[i], states, sums, met, n)
-            n = _meet(X, i, x * curvatures[i], states, sums, met, n)
+            n = _scatter(X.n_columns, x * curvatures[i], states, sums, pattern, n)
+            n = _scatter_row(X, i, x * curvatures[i], states, sums, pattern, n)
             k += np.uint64(1)
         diagonal, link = sums[j], done.heads[j]
         while link >= 0 and n <= limit:
             r = done.rows[link]
             factor = -done.values[link] / done.pivots[r]
             for at in range(done.indptr[r], done.indptr[r + 1]):
-                n = _meet_one(done.indices[at], factor * done.values[at], states, sums, met, n)
+                n = _scatter(done.indices[at], factor * done.values[at], states, sums, pattern, n)
             link = done.links[link]
         if n <= limit:
             done.order[count] = j
             done.pivots[count] = max(sums[j], 0.0) + DAMPING * diagonal if diagonal else 1.0
             for at in range(first, first + n):
-                other = met[at - first]
+                other = pattern[at - first]
                 done.indices[at], done.values[at], done.rows[at] = other, sums[other], count
                 done.links[at], done.heads[other] = done.heads[other], at
             count += 1
@@ -190,7 +189,7 @@ def _eliminate(
         else:
             states[j], sums[j] = WAITING, 0.0
         for at in range(n):
-            states[met[at]], sums[met[at]] = WAITING, 0.0
+            states[pattern[at]], sums[pattern[at]] = WAITING, 0.0
     return count
 
 

@@ -16,11 +16,10 @@ from fastlr.matrix.layouts import (
     sparse_rows,
 )
 from fastlr.matrix.rows import prefetch_row, walk
+from fastlr.runtime import costs
 from fastlr.runtime.jit import inline, kernel
 from fastlr.runtime.threads import Pool, thread_count
 from fastlr.runtime.types import Array
-
-COLUMN_OVERHEAD = 20  # entries that could be read in the time it takes to start on a column
 
 
 class Columns(NamedTuple):
@@ -31,25 +30,25 @@ class Columns(NamedTuple):
     classes: Array
 
 
-class Chosen:
+class ColumnSubset:
     """Tables have a row for each class and a column for each sample."""
 
     def __init__(self, columns: Columns, counts: Array, pool: Pool) -> None:
         """`counts` are those of each column's entries."""
         self.columns, self.counts, self._pool = columns, counts, pool
         self.is_dense = columns.packed.is_dense()
-        work = np.cumsum(counts + COLUMN_OVERHEAD, dtype=np.int64)
+        work = np.cumsum(counts + 2 * costs.COLUMN, dtype=np.int64)
         self.cost = int(work[-1]) if len(work) else 0
         self._shares = [np.arange(len(work), dtype=np.uint32)]
         if (parts := thread_count(pool.size, self.cost)) > 1:
             cuts = np.searchsorted(work, np.arange(1, parts) * self.cost // parts)
             self._shares = np.split(self._shares[0], cuts)
 
-    def take(self, places: Array, classes: Array | None = None) -> "Chosen":
+    def take(self, places: Array, classes: Array | None = None) -> "ColumnSubset":
         """Return some of the columns, maybe for other classes."""
         packed, features, own = self.columns
         columns = Columns(packed, features[places], own[places] if classes is None else classes)
-        return Chosen(columns, self.counts[places], self._pool)
+        return ColumnSubset(columns, self.counts[places], self._pool)
 
     def dots(self, table: Array, squares: bool = False) -> Array:
         """Multiply each column, and in a second row maybe its square, by `table`."""
@@ -76,7 +75,7 @@ class Chosen:
         copy = self.pruned(np.ones(n_rows), nothing).columns.packed
         return slice_rows(ByColumns(copy).exact(self._pool), slice(0, n_rows))
 
-    def pruned(self, weights: Array, limits: Array) -> "Chosen":
+    def pruned(self, weights: Array, limits: Array) -> "ColumnSubset":
         """Return a copy without the entries whose weighted square is below their column's limit."""
         packed, features, classes = self.columns
         assert not isinstance(packed, DenseRows)
@@ -90,20 +89,24 @@ class Chosen:
         values = None if values is None else values[stored]
         copy = sparse_rows(indptr, indices[stored], values, packed.n_columns)
         counts = np.diff(indptr).astype(np.int64)
-        return Chosen(Columns(copy, np.arange(len(features)), classes), counts, self._pool)
+        return ColumnSubset(Columns(copy, np.arange(len(features)), classes), counts, self._pool)
 
 
-def packed_columns(source: ByColumns | None, features: Array, classes: Array, pool: Pool) -> Chosen:
+def packed_columns(
+    source: ByColumns | None, features: Array, classes: Array, pool: Pool
+) -> ColumnSubset:
     """Return these columns of `[X, 1]`, which may be rounded."""
     assert source is not None, "the rows of a cluster have no columns here"
-    return Chosen(Columns(source.packed(pool), features, classes), source.counts()[features], pool)
+    return ColumnSubset(
+        Columns(source.packed(pool), features, classes), source.counts()[features], pool
+    )
 
 
-def exact_columns(source: ByColumns | None, pool: Pool) -> Chosen:
+def exact_columns(source: ByColumns | None, pool: Pool) -> ColumnSubset:
     """Return all columns of `[X, 1]`, for one class."""
     assert source is not None, "the rows of a cluster have no columns here"
     features = np.arange(len(source.counts()))
-    return Chosen(Columns(source.exact(pool), features, 0 * features), source.counts(), pool)
+    return ColumnSubset(Columns(source.exact(pool), features, 0 * features), source.counts(), pool)
 
 
 @inline
@@ -163,7 +166,8 @@ def _prune(
         j, limit = columns.features[place], limits[place]
         start, stop = span(columns.packed, j)
         for k in range(start, stop):
-            indices[size], x = i, _ = entry(columns.packed, j, k)
+            i, x = entry(columns.packed, j, k)
+            indices[size] = i
             if values is not None:
                 values[size] = x
             size += np.uint64(weights[i] * x * x >= limit)

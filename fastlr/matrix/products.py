@@ -4,12 +4,14 @@ Tables of coefficients have shape (columns + 1, width), and those of rows (rows,
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
+    OnesRows,
     entry,
     n_entries,
     n_rows,
@@ -20,12 +22,12 @@ from fastlr.matrix.layouts import (
     to_scipy,
 )
 from fastlr.matrix.rows import add_row, add_scaled, dot_row, following
+from fastlr.runtime import costs
 from fastlr.runtime.jit import STINT_ENTRIES, inline, kernel
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
-BLAS_ADVANTAGE = 12  # multiply-adds that BLAS does in the time of one in a sparse loop
 BLAS_WIDTH = 16  # BLAS first copies X, which only a table with more columns than this repays
 ONE = np.uint64(1)
 
@@ -67,6 +69,16 @@ def column_moments(X: Layout, weights: Array) -> Array:
     return out
 
 
+def largest_entry(X: Layout) -> float:
+    """Return the largest magnitude. Without their signs, floats sort as their bits do."""
+    if isinstance(X, OnesRows):
+        return 1.0
+    values = X.values.ravel() if isinstance(X, DenseRows) else X.values[X.indptr[0] : X.indptr[-1]]
+    bits = values.view(f"u{values.itemsize}")
+    largest = _largest_bits(bits, bits.dtype.type(np.iinfo(bits.dtype).max >> 1))
+    return float(bits.dtype.type(largest).view(values.dtype))
+
+
 def central_squares(squares: Array, of_means: Array, if_constant: Array | float) -> Array:
     """Return `squares - of_means`, where that is more than a constant column's rounding noise."""
     spreads = squares - of_means
@@ -101,7 +113,7 @@ def gram(X: Layout, weights: Array) -> Array:
         return plain * weights[0]
     out = np.zeros((weights.shape[1], size, size))
     roots = np.sqrt(weights.T, order="C")
-    for rows in _row_blocks(X):
+    for rows in row_blocks(n_rows(X), X.n_columns + 1):
         block = slice_rows(X, rows)
         scaled = np.zeros((n_rows(block), size))
         for matrix, root in zip(out, roots, strict=True):
@@ -141,7 +153,7 @@ def suits_blas(X: Layout, table: Array) -> bool:
 def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
     """Yield float64 blocks of rows, so that float32 data is never converted all at once."""
     whole = isinstance(X, DenseRows) and X.values.dtype == np.float64
-    for rows in [slice(0, n_rows(X))] if whole else _row_blocks(X):
+    for rows in [slice(0, n_rows(X))] if whole else row_blocks(n_rows(X), X.n_columns + 1):
         yield rows, to_dense(slice_rows(X, rows))
 
 
@@ -152,20 +164,32 @@ def _stints(X: Layout) -> Iterator[Array]:
         yield from (block[start : start + height] for start in range(0, len(block), height))
 
 
-def _row_blocks(X: Layout) -> Iterator[slice]:
-    height = max(BLOCK_ENTRIES // (X.n_columns + 1), 256)
-    return (slice(start, start + height) for start in range(0, n_rows(X), height))
+def row_blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Cut rows of this width into blocks that stay in the cache, yet keep BLAS busy."""
+    height = max(BLOCK_ENTRIES // width, 256)
+    return (slice(start, start + height) for start in range(0, n_rows, height))
 
 
 def _sparse_gram_cost(X: Layout) -> float:
     if isinstance(X, DenseRows):
         return np.inf
     lengths = row_lengths(X).astype(np.float64)
-    return float(lengths @ lengths) / 2 + 2 * n_entries(X)
+    # A few long rows dominate the cost, so they count as fewer rows of equal length.
+    return costs.sparse_gram_cost(
+        n_entries(X) ** 2 / max(float(lengths @ lengths), 1), n_entries(X)
+    )
 
 
 def _dense_gram_cost(X: Layout) -> float:
-    return n_rows(X) * (X.n_columns**2 / 2 / BLAS_ADVANTAGE + X.n_columns)
+    return costs.dense_gram_cost(n_rows(X), X.n_columns)
+
+
+@kernel
+def _largest_bits(bits: Array, mask: Any) -> Any:
+    largest = mask ^ mask
+    for k in range(len(bits)):
+        largest = max(largest, bits[k] & mask)
+    return largest
 
 
 @kernel

@@ -8,6 +8,13 @@ from typing import Any, Protocol
 from fastlr.runtime.threads import Pool
 
 
+class Sums(tuple[Any, ...]):
+    """Several sums that travel together. They add up entry by entry."""
+
+    def __add__(self, other: Any) -> "Sums":
+        return Sums(map(add, self, other))
+
+
 class Shards(Protocol):
     """Pieces of the data, wherever they live. Functions must leave their arguments unchanged."""
 
@@ -39,6 +46,9 @@ class LocalShards:
     def __len__(self) -> int:
         return len(self.parts)
 
+    def zip(self, others: Sequence[Any]) -> "LocalShards":
+        return LocalShards(list(zip(self.parts, others, strict=True)), self.pool)
+
     def apply(self, function: Callable[..., Any], *args: Any) -> "LocalShards":
         return LocalShards(self.pool.map(lambda part: function(part, *args), self.parts), self.pool)
 
@@ -49,5 +59,4 @@ class LocalShards:
         return reduce(add, (function(part, *args) for part in self.parts))
 
     def each(self, function: Callable[..., Any], items: Sequence[Any]) -> list[Any]:
-        pairs = list(zip(self.parts, items, strict=True))
-        return self.pool.map(lambda pair: function(*pair), pairs)
+        return list(self.zip(items).apply(lambda pair: function(*pair)).parts)

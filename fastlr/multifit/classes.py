@@ -19,11 +19,9 @@ from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared, PreparedRows
+from fastlr.validation.units import ABSENT
 from fastlr.validation.values import check_offset
 
-# The intercept of an absent class. Its rivals' scores have no lower bound, so it is far below any
-# that real data gives, and yet finite in float32.
-ABSENT = -1e30
 # Log-odds at which a probability is exactly 1. They are small enough to be summed with other
 # scores, as bagging and one-vs-one do, and leave those their digits.
 CERTAIN = 1e3

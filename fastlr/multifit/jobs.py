@@ -7,11 +7,10 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from fastlr.matrix.layouts import Layout, n_entries, n_rows
+from fastlr.runtime import costs
 from fastlr.runtime.threads import Pool, open_pool
 
 Result = TypeVar("Result")
-
-ROW_COST = 10  # entries that could be read in the time it takes to evaluate the loss
 
 
 class JobPool(Pool):
@@ -54,5 +53,5 @@ def run_jobs(job: Callable[[int, JobPool], Result], count: int, n_threads: int) 
     return [results[k] for k in range(count)]
 
 
-def pass_cost(X: Layout) -> int:
-    return n_entries(X) + ROW_COST * n_rows(X)
+def pass_cost(X: Layout) -> float:
+    return costs.pass_cost(n_entries(X), n_rows(X), 0) - costs.CALL

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlr.multifit import predictor_corrector as tracking
-from fastlr.multifit.continuation import follow, uses_covariances
+from fastlr.multifit import predictor_corrector
+from fastlr.multifit.continuation import follow, may_predict, uses_normal_equations
 from fastlr.multifit.jobs import run_jobs
 from fastlr.multifit.solution import Solution
 from fastlr.objective.problem import Problem
@@ -31,7 +31,7 @@ def follow_in_lanes(
     """Call `report` with each place in `strengths` and its solution, from any thread."""
     falling = np.argsort(-strengths, kind="stable")
     trail: list[tuple[float, Solution]] = []
-    n_threads = 1 if uses_covariances(problem, options, len(strengths)) else problem.pool.size
+    n_threads = 1 if uses_normal_equations(problem, options, len(strengths)) else problem.pool.size
     for done, (k, solution) in enumerate(follow(problem, strengths, options), 1):
         report(k, solution)
         trail = [*trail[-1:], (float(strengths[k]), solution)]
@@ -39,14 +39,15 @@ def follow_in_lanes(
         if n_lanes > 1 and solution.status == "converged" and strengths[k]:
             ratio = strengths[falling[done]] / strengths[k]
             n_lanes = sum(ratio**n >= MIN_RATIO for n in range(1, n_lanes + 1))
-            tracked = options.solver == "auto" and tracking.pays(problem, solution, ratio)
+            tracked = may_predict(options) and predictor_corrector.pays(problem, solution, ratio)
             if n_lanes > 1 and not tracked:
                 break
     else:
         return
 
     def job(lane: int, pool: Pool) -> None:
-        own = replace(problem, shards=problem.samples.split(pool), pool=pool)
+        data = replace(problem.data, shards=problem.samples.split(pool), pool=pool)
+        own = replace(problem, data=data)
         places = falling[done + lane :: n_lanes]
         for k, solution in follow(own, strengths[places], options, trail):
             report(int(places[k]), solution)

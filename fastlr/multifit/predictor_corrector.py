@@ -11,213 +11,228 @@ import math
 
 import numpy as np
 
-from fastlr.convergence.bounds import LEAST_BALANCED, error_above, gap
-from fastlr.linalg.active_set import Face
-from fastlr.linalg.gram_cache import FrozenHessian
+from fastlr.convergence import rounding
+from fastlr.convergence.certificate import Certificate, Dual, Primal, certify
+from fastlr.convergence.dual_points import certify_point
+from fastlr.linalg.active_set import ActiveSet
+from fastlr.linalg.incremental_gram import IncrementalGram
 from fastlr.matrix.column_subset import exact_columns
-from fastlr.matrix.products import BLAS_ADVANTAGE
-from fastlr.multifit.solution import Solution, Visit
-from fastlr.multifit.watch import Watch
-from fastlr.objective.losses import evaluate_rows
+from fastlr.multifit.safe_screening import SafeScreening
+from fastlr.multifit.solution import Solution
+from fastlr.objective.losses import RowPair, evaluate_rows, fenchel_young_rows
 from fastlr.objective.penalty import Penalty
+from fastlr.objective.point import Point, largest
 from fastlr.objective.problem import Problem
-from fastlr.runtime import memory
-from fastlr.runtime.jit import CALL_COST, kernel
+from fastlr.runtime import costs, memory
 from fastlr.runtime.types import Array
 
-CLOSE = 0.6  # the least ratio of one strength to the last
+ROUTE = "cd/predictor-corrector"
+LEAST_RATIO = 0.6  # of one strength to the last
 MAX_COLUMNS = 5000
-PATIENCE = 3.0  # failures in quick succession
+MAX_FAILURES = 3.0  # So many in quick succession leave the rest of the path to the solver.
 MAX_STEPS = 10  # at one strength
 MAX_HALVINGS = 10  # of one step
 COPIES = 4  # floats for each entry of X, by columns and by rows
-FORESIGHT = 1.5  # how many steps down the path a column is admitted ahead of time
-RIVAL_PASSES = 400  # about what a solver takes to prove a point with thousands of coefficients
-STEP_COST = 2 * CALL_COST
+LOOK_AHEAD = 1.5  # A column is admitted so many steps down the path ahead of its time.
+SOLVER_PASSES = 400  # A solver takes about so many to prove a point with thousands of coefficients.
 
 
-class Tracker:
+class PredictorCorrector:
     """Takes the steps of one path that it can. `problem` has the penalty of strength 1."""
 
     def __init__(self, problem: Problem, tol: float, max_iter: int | None) -> None:
-        self._problem, self._tol, self._credit = problem, tol, PATIENCE
+        self._problem, self._tol, self._failures = problem, tol, 0.0
         self._max_steps = MAX_STEPS if max_iter is None else min(max_iter, MAX_STEPS)
         self._model: _Model | None = None
 
-    def advance(self, last: Visit, strength: float) -> Solution | None:
+    def advance(self, last: Solution, last_strength: float, strength: float) -> Solution | None:
         """Return the optimum at the next strength, or None to leave it to a solver."""
         model, self._model = self._model, None
-        ratio = strength / last.strength if strength else 0.0
-        if self._credit <= 0 or not pays(self._problem, last.solution, ratio):
+        ratio = strength / last_strength if strength else 0.0
+        if self._failures >= MAX_FAILURES or not pays(self._problem, last, ratio):
             return None
-        model = model or _Model(self._problem, last, ratio)
-        solution = model.advance(strength, self._tol, self._max_steps)
+        if model is None:
+            start = last.point(self._problem.times(last_strength))
+            model = _Model(self._problem, start, last_strength, ratio, self._tol)
+        solution = model.advance(strength, self._max_steps)
         self._model = model if solution else None
-        self._credit = min(self._credit + (1 / 3 if solution else -1), PATIENCE)
+        self._failures = max(self._failures + (-1 / MAX_FAILURES if solution else 1), 0.0)
         return solution
 
 
 def pays(problem: Problem, last: Solution, ratio: float) -> bool:
-    """Whether to track a step from `last` to `ratio` times its strength."""
+    """Whether to take a step from `last` to `ratio` times its strength this way."""
     suits = problem.shape[1] == 1 and problem.has_l1 and last.status == "converged"
-    if not (suits and CLOSE <= ratio < 1 and problem.by_columns):
+    if not (suits and LEAST_RATIO <= ratio < 1 and problem.data.by_columns):
         return False
-    if not memory.fits(COPIES * problem.n_entries):
-        return False
-    entries = problem.by_columns.counts()[last.rows].sum(dtype=float)
-    return _affordable(int(len(last.rows) / ratio**3), entries, ratio)  # the support will grow
+    entries = problem.data.by_columns.counts()[last.rows].sum(dtype=float)
+    grown = int(len(last.rows) / ratio**3)
+    return memory.fits(COPIES * problem.n_entries) and _affordable(grown, entries, ratio)
 
 
-def _affordable(n_columns: int, pass_cost: float, ratio: float) -> bool:
+def _affordable(n_columns: int, n_entries: float, ratio: float) -> bool:
     """Each change in the support costs the square of its size."""
-    work = n_columns**2 * (n_columns * (1 - ratio) + 10)
-    return n_columns <= MAX_COLUMNS and work <= RIVAL_PASSES * (pass_cost + STEP_COST)
+    cost = n_columns**2 * (n_columns * (1 - ratio) + costs.CELL / 2)
+    forecast = SOLVER_PASSES * (costs.pass_cost(n_entries, 0, 0) + costs.CALL)
+    return n_columns <= MAX_COLUMNS and costs.should_factor(cost, forecast)
 
 
 class _Model:
-    """The Newton model over the columns that are in use or about to be, from `last` onwards."""
+    """The Newton model over the columns that are in use or about to be, from `start` onwards."""
 
-    _face: Face | None
+    _active: ActiveSet | None
 
-    def __init__(self, problem: Problem, last: Visit, ratio: float) -> None:
-        self._problem, self._everything = problem, exact_columns(problem.by_columns, problem.pool)
-        self._hessian = FrozenHessian(problem.samples.X, self._everything.columns.packed)
-        point, strength = last.point, last.strength
-        self._strength, self._before = strength, (math.inf, point.per_row("scores"))
-        self._scores, self._slopes, self._curvatures = map(
-            point.per_row, ("scores", "slopes", "curvatures")
-        )
-        self._loss = point.value - point.problem.penalty.value(point.table)
+    def __init__(
+        self, problem: Problem, start: Point, strength: float, ratio: float, tol: float
+    ) -> None:
+        self._problem, self._tol, self._strength = problem, tol, strength
+        self._all = exact_columns(problem.data.by_columns, problem.pool)
+        self._hessian = IncrementalGram(problem.samples.X, self._all.columns.packed)
+        self._scores, self._slopes = start.per_row("scores"), start.per_row("slopes")
+        self._curvatures = start.per_row("curvatures")
+        self._before = math.inf, self._scores
+        self._loss = start.value - start.problem.penalty.value(start.table)
         self._duals = self._slopes.copy()  # the model's slopes
-        self._watch = Watch(problem, self._everything, self._duals, point.loss_gradient)
-        features = np.flatnonzero(point.table)
-        self._freeze(features, point.table[features, 0])
-        self._newcomers, _ = self._watch.above(strength * ratio**FORESIGHT, self._duals)
+        self._screening = SafeScreening(problem, self._all, self._duals, start.loss_gradient)
+        features = np.flatnonzero(start.table)
+        self._renew(features, start.table[features, 0])
+        self._entering, _ = self._screening.above(strength * ratio**LOOK_AHEAD, self._duals)
 
-    def advance(self, strength: float, tol: float, max_steps: int) -> Solution | None:
+    def advance(self, strength: float, max_steps: int) -> Solution | None:
         ratio = strength / self._strength
         history: list[float] = []
-        if not self._problem.quadratic:
-            self._aim(strength)
+        if not self._problem.loss.constant_hessian:
+            self._predict(strength)
         if self._penalty.l2.any():
-            self._face = None
+            self._active = None
         self._strength = strength
         while len(history) < max_steps:
-            if not _affordable(len(self._x) + len(self._newcomers), self._chosen.cost, ratio):
+            if not _affordable(len(self._x) + len(self._entering), self._columns.cost, ratio):
                 break
-            self._admit(self._newcomers)
+            self._admit(self._entering)
             penalty = self._penalty.times(strength)
-            x, scores, ceiling = self._x.copy(), self._scores, self._value(penalty) * (1 + tol)
-            excess = self._step(penalty)
-            for _ in range(MAX_HALVINGS):
-                if (value := self._value(penalty)) <= ceiling:
-                    break
-                excess = self._waste = math.inf  # the old curvatures made it overshoot
-                self._move_to((x + self._x) / 2, (scores + self._scores) / 2)
+            length = self._step(penalty)
+            if not length:
+                break
+            value, found = self._value(penalty), Certificate()
+            if length == 1 and self._row_gap(1.0) <= self._tol * value:
+                found = self._certify(value, ratio)
             else:
-                return None
-            if excess <= tol * value:
-                excess += self._infeasibility(penalty, value, ratio)
-            else:
-                self._correct(penalty, ratio, len(history) + 1)
-            history.append(error_above(value, value - excess, self._problem.rounding))
-            if history[-1] <= tol:
-                features = self._hessian.features
-                in_use = np.flatnonzero(self._x)
-                in_use = in_use[np.argsort(features[in_use])]
-                found = features[in_use], self._x[in_use, None], value
-                return Solution(*found, "converged", history[-1], history, "cd")
+                self._correct(penalty, ratio, len(history) + 1 if length == 1 else math.inf)
+            history.append(found.error)
+            if found.passes(self._tol):
+                return self._solution(value, found, history)
         return None
 
-    def _freeze(self, features: Array, x: Array) -> None:
+    def _solution(self, value: float, found: Certificate, history: list[float]) -> Solution:
+        in_use = np.flatnonzero(self._x)
+        in_use = in_use[np.argsort(self._hessian.features[in_use])]
+        rows, table = self._hessian.features[in_use], self._x[in_use, None]
+        return Solution(rows, table, value, found.status(self._tol), found, history, (ROUTE,))
+
+    def _renew(self, features: Array, x: Array) -> None:
         """Begin a new model here, over these columns."""
         self._hessian.reset(self._curvatures[:, 0].copy())
         self._x = self._gradient = np.empty(0)
         self._admit(features)
-        self._x, self._waste = x, 0.0
-        self._face = None
+        self._x, self._active, self._spent = x, None, 0.0
 
     def _admit(self, features: Array) -> None:
-        self._newcomers = features[:0]
+        self._entering = features[:0]
         if len(features) or not len(self._x):
             self._hessian.extend(features)
-            self._watch.ignore(features)
-            self._chosen = self._everything.take(self._hessian.features)
+            self._screening.ignore(features)
+            self._columns = self._all.take(self._hessian.features)
             self._penalty = self._problem.penalty.take(self._hessian.features)
-            [gradient] = self._everything.take(features).dots(self._duals.T)
+            [gradient] = self._all.take(features).dots(self._duals.T)
             self._x = np.concatenate([self._x, np.zeros(len(features))])
             self._gradient = np.concatenate([self._gradient, gradient])
 
-    def _aim(self, strength: float) -> None:
+    def _predict(self, strength: float) -> None:
         """Make the model exact where the scores will be, if they go on as they were."""
-        (earlier, before), self._before = self._before, (self._strength, self._scores)
+        earlier, before = self._before
+        self._before = self._strength, self._scores
         ahead = self._scores - before
         ahead *= math.log(self._strength / strength) / math.log(earlier / self._strength)
         self._evaluate(self._scores + ahead)
         ahead *= self._hessian.curvatures[:, None]
         np.subtract(self._slopes, ahead, out=self._duals)
-        [self._gradient] = self._chosen.dots(self._duals.T)
+        [self._gradient] = self._columns.dots(self._duals.T)
+
+    def _step(self, penalty: Penalty) -> float:
+        """Go towards the model's minimum. Return the share of the way, or 0 if it only rises."""
+        matrix, offset = self._hessian.matrix, self._problem.samples.offset
+        x, scores, ceiling = self._x.copy(), self._scores, self._value(penalty) * (1 + self._tol)
+        self._active = self._active or ActiveSet(matrix, penalty, self._x)
+        self._active.descend(matrix, penalty, self._x, self._gradient)
+        self._scores = self._columns.combine(self._x).T
+        if len(offset):
+            self._scores += offset
+        self._duals += self._hessian.curvatures[:, None] * (self._scores - scores)
+        for n_halvings in range(MAX_HALVINGS):
+            self._loss = self._evaluate(self._scores)
+            if self._value(penalty) <= ceiling:
+                return 0.5**n_halvings
+            self._x, self._scores = (x + self._x) / 2, (scores + self._scores) / 2
+        return 0.0
+
+    def _correct(self, penalty: Penalty, ratio: float, n_steps: float) -> None:
+        """Make the model exact here. Renew its Hessian once the old one has wasted as much."""
+        self._duals[:] = self._slopes
+        entries, size, n_rows = self._columns.cost, len(self._x), len(self._scores)
+        self._spent += n_steps * (2 * costs.pass_cost(entries, n_rows, 0) + 3 * size**2)
+        # A column is added to each of its rows in turn, which costs a row's start for each entry.
+        gram = 2 * costs.gram_cost(n_rows, entries, size) + costs.ROW * entries
+        if not costs.should_factor(gram + costs.cholesky_cost(size) + 4 * costs.CALL, self._spent):
+            [self._gradient] = self._columns.dots(self._duals.T)
+            return
+        features = self._hessian.features
+        kept = (self._x != 0) | (np.abs(self._gradient) >= ratio**LOOK_AHEAD * penalty.l1)
+        self._screening.resume(features[~kept])
+        self._renew(features[kept], self._x[kept])
+
+    def _certify(self, value: float, ratio: float) -> Certificate:
+        """Certify the point, and find the columns that are about to enter."""
+        problem, strength, duals = self._problem, self._strength, self._duals
+        [self._gradient] = self._columns.dots(duals.T)
+        threshold = strength * ratio**LOOK_AHEAD
+        self._entering, entering_gradient = self._screening.above(threshold, duals)
+        features = np.concatenate([self._hessian.features, self._entering])
+        table = np.concatenate([self._x, np.zeros(len(self._entering))])[:, None]
+        gradient = np.concatenate([self._gradient, entering_gradient])[:, None]
+        penalty = problem.penalty.take(features).times(strength)
+
+        imbalance = 0.0
+        if problem.intercept:
+            totals = problem.loss.dual_totals(problem.samples.y, duals)
+            imbalance = problem.loss.imbalance(totals, rounding.PAIRWISE)
+        distance = (rounding.sum_rounding(len(duals)) + imbalance) * float(np.linalg.norm(duals))
+        is_feature = features < problem.shape[0] - 1
+        noise = distance * self._screening.norms[features] * is_feature
+        dual = Dual(gradient * is_feature[:, None], noise[:, None], self._row_gap, imbalance)
+        intercept_error = rounding.intercept_rounding(problem, features, table)
+        size = largest(table) if len(table) else 0.0
+        score_error = rounding.crude_score_error(problem, size, 0, intercept_error)
+        primal = Primal(penalty, table, value, score_error, exact_fit=problem.rounding)
+        # The columns that were not read are below the threshold, so this keeps them feasible.
+        if threshold + 2 * distance * self._screening.rates.max() <= strength:
+            found = certify(primal, dual, self._tol)
+            if found.passes(self._tol):
+                return found
+        if (penalty.critical_strengths(gradient)[len(self._x) :] > 1).any():
+            return Certificate()
+        whole = np.zeros(problem.shape)
+        whole[features] = table
+        return certify_point(Point(problem.times(strength), whole), self._tol, duals=duals)
 
     def _value(self, penalty: Penalty) -> float:
         return self._loss + penalty.value(self._x[:, None])
-
-    def _move_to(self, x: Array, scores: Array) -> None:
-        self._x, self._scores, self._loss = x, scores, self._evaluate(scores)
 
     def _evaluate(self, scores: Array) -> float:
         loss, (_, y, weights, _) = self._problem.loss, self._problem.samples
         return evaluate_rows(loss, y, weights, scores, self._slopes, self._curvatures)
 
-    def _step(self, penalty: Penalty) -> float:
-        """Go to the model's minimum, and return the rows' part of the duality gap."""
-        hessian, offset = self._hessian, self._problem.samples.offset
-        self._face = self._face or Face(hessian.matrix, penalty, self._x)
-        self._face.descend(hessian.matrix, penalty, self._x, self._gradient)
-        before, scores = self._scores, self._chosen.combine(self._x).T
-        self._move_to(self._x, scores + offset if len(offset) else scores)
-        rows = self._scores, self._slopes, self._curvatures
-        return _move_duals(self._duals, hessian.curvatures, before, *rows, self._problem.quadratic)
-
-    def _infeasibility(self, penalty: Penalty, value: float, ratio: float) -> float:
-        """Return the columns' part of the duality gap, and find those about to enter."""
-        [self._gradient] = self._chosen.dots(self._duals.T)
-        self._newcomers, pulls = self._watch.above(self._strength * ratio**FORESIGHT, self._duals)
-        if pulls.max(initial=0.0) > self._strength:
-            return math.inf
-        least = LEAST_BALANCED * self._hessian.matrix.diagonal()[: len(self._x)]
-        return gap(penalty, self._x[:, None], self._gradient[:, None], value, least)
-
-    def _correct(self, penalty: Penalty, ratio: float, n_steps: int) -> None:
-        """Make the model exact here. Renew its Hessian once the old one has wasted as much."""
-        self._duals[:] = self._slopes
-        entries, size, n_rows = self._chosen.cost, len(self._x), len(self._scores)
-        self._waste += n_steps * (2 * entries + 15 * n_rows + 3 * size**2 + STEP_COST)
-        products = entries**2 / n_rows / (BLAS_ADVANTAGE if self._chosen.is_dense else 1)
-        if self._waste < products + 15 * entries + size**3 / 3 / BLAS_ADVANTAGE + 2 * STEP_COST:
-            [self._gradient] = self._chosen.dots(self._duals.T)
-            return
-        features = self._hessian.features
-        kept = (self._x != 0) | (np.abs(self._gradient) >= ratio**FORESIGHT * penalty.l1)
-        self._watch.resume(features[~kept])
-        self._freeze(features[kept], self._x[kept])
-
-
-@kernel
-def _move_duals(
-    duals: Array,
-    frozen: Array,
-    before: Array,
-    scores: Array,
-    slopes: Array,
-    curvatures: Array,
-    quadratic: bool,
-) -> float:
-    """Follow the model from the scores `before`, and bound the gap between the two slopes."""
-    total = 0.0
-    for i in range(len(scores)):
-        duals[i, 0] += frozen[i] * (scores[i, 0] - before[i, 0])
-        apart = abs(duals[i, 0] - slopes[i, 0])
-        # The logistic loss's curvature changes by less than its slope does.
-        least = curvatures[i, 0] if quadratic else max(curvatures[i, 0] - apart, 0.0)
-        total += apart * apart / least if apart else 0.0
-    return total / 2
+    def _row_gap(self, shrink: float) -> float:
+        loss, (_, y, weights, _) = self._problem.loss, self._problem.samples
+        rows = RowPair(self._scores, self._slopes, self._curvatures, self._duals, shrink)
+        return fenchel_young_rows(loss, y, weights, rows)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from fastlr.convergence.driver import Outcome, Status
+from fastlr.convergence.certificate import Certificate, Status
+from fastlr.convergence.driver import Outcome
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
-from fastlr.results import Fit
-from fastlr.runtime.lazy import lazy
+from fastlr.results import Fit, make_fit
 from fastlr.runtime.types import Array
-from fastlr.validation.problem import Units
+from fastlr.validation.units import Units
 
 
 class Solution(NamedTuple):
@@ -22,9 +22,13 @@ class Solution(NamedTuple):
     table: Array
     value: float
     status: Status
-    error: float
+    certificate: Certificate
     history: list[float]
-    solver: str
+    route: tuple[str, ...]
+
+    @property
+    def error(self) -> float:
+        return self.certificate.error
 
     @classmethod
     def from_outcome(cls, outcome: Outcome) -> "Solution":
@@ -38,20 +42,6 @@ class Solution(NamedTuple):
         return Point(problem, table)
 
 
-class Visit:
-    """A point of the path. One that was tracked becomes a `Point` only if a solver needs it."""
-
-    def __init__(
-        self, problem: Problem, strength: float, solution: Solution, **known: Point
-    ) -> None:
-        self._problem, self.strength, self.solution = problem, strength, solution
-        vars(self).update(known)
-
-    @lazy
-    def point(self) -> Point:
-        return self.solution.point(self._problem.times(self.strength))
-
-
 class PackedFit(NamedTuple):
     """A solution in the caller's units."""
 
@@ -62,19 +52,19 @@ class PackedFit(NamedTuple):
 
     @classmethod
     def from_solution(cls, solution: Solution, problem: Problem, units: Units) -> "PackedFit":
-        rows, table, value, status, error, history, solver = solution
+        rows, table = solution.rows, solution.table
         if len(rows) and rows[-1] == problem.shape[0] - 1:
             rows = rows[:-1]
         else:
             table = np.vstack([table, np.zeros(table.shape[1])])
         shifts = None if units.shifts is None else units.shifts[rows]
-        coef, intercept = Units(len(rows), slice(None), shifts, units.target_shift).to_caller(table)
+        own = units._replace(n_features=len(rows), columns=slice(None), shifts=shifts)
+        coef, intercept = own.to_caller(table)
         coef = np.atleast_2d(coef)
         scores, places = np.nonzero(coef)
-        features = (rows if isinstance(units.columns, slice) else units.columns[rows])[places]
-        record = float(value), float(error), status, len(history), solver, np.array(history)
+        features = units.feature_numbers(rows)[places]
         counts = np.bincount(scores, minlength=len(coef))
-        rest = Fit(np.empty(0), intercept, *record)
+        rest = make_fit(np.empty(0), intercept, solution.value, solution, units)
         return cls(rest, counts, features.astype(np.int32), coef[scores, places])
 
 

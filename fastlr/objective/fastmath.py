@@ -9,6 +9,8 @@ import numpy as np
 
 from fastlr.runtime.jit import inline
 
+LEAST_EXPONENT = -460.0  # Its exponential is 1e-200, so that products stay normal numbers.
+
 _LN2 = math.log(2)
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(16))
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(16))
@@ -28,8 +30,8 @@ def _series(c: tuple[float, ...], x: float) -> float:
 
 @inline
 def exp_nonpositive(x: float) -> float:
-    """Return `exp(x)` for `x <= 0`, kept above 1e-200 so that products stay normal numbers."""
-    x = x if x > -460.0 else -460.0
+    """Return `exp(x)` for `x <= 0`, or that of the least exponent."""
+    x = x if x > LEAST_EXPONENT else LEAST_EXPONENT
     exponent = np.floor(x * (1 / _LN2) + 0.5)
     power_of_two = np.int64((np.int64(np.int32(exponent)) + 1023) << 52).view(np.float64)
     return _series(_EXP_SERIES, x - exponent * _LN2) * power_of_two

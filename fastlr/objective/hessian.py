@@ -6,9 +6,7 @@ from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import gram, multiply, multiply_transposed
 from fastlr.matrix.rows import add_row, dot_row, following
 from fastlr.runtime.jit import inline, kernel
-from fastlr.runtime.types import Array
-
-TINY = 1e-300  # stands in for the total curvature of a row without weight
+from fastlr.runtime.types import TINY, Array
 
 
 @inline
@@ -43,8 +41,8 @@ def damp(curvatures: Array, q: float, right: Array, out: Array) -> float:
         total += share
         weighted += share * right[0, c]
     for c in range(curvatures.shape[1]):
-        stiffness = q * curvatures[0, c]
-        out[0, c] = (right[0, c] + stiffness * (weighted / total)) / (1 + stiffness)
+        scaled = q * curvatures[0, c]
+        out[0, c] = (right[0, c] + scaled * (weighted / total)) / (1 + scaled)
         largest = max(largest, abs(out[0, c]))
     return largest
 
@@ -68,6 +66,15 @@ def curve_rows(curvatures: Array, changes: Array) -> Array:
     return curved
 
 
+def half_curve_rows(curvatures: Array, changes: Array) -> Array:
+    """Multiply `changes[i, :, k]` by a square root of row i's Hessian, for each i and k."""
+    if curvatures.shape[1] > 1:
+        changes = (
+            changes - np.einsum("ic,ick->ik", curvatures / _totals(curvatures), changes)[:, None]
+        )
+    return np.sqrt(curvatures)[:, :, None] * changes
+
+
 def row_diagonals(curvatures: Array) -> Array:
     """Return the diagonal of each row's Hessian."""
     if curvatures.shape[1] == 1:
@@ -85,7 +92,7 @@ def mean_diagonals(curvatures: Array) -> Array:
 
 
 @kernel
-def bend(curvatures: Array, changes: Array) -> float:
+def quadratic_form(curvatures: Array, changes: Array) -> float:
     """Return the loss's second derivative along these changes of the scores."""
     total = 0.0
     if curvatures.shape[1] == 1:

@@ -9,7 +9,7 @@ from fastlr.runtime.types import Array
 class HingeLoss(NamedTuple):
     """`max(0, 1 - z)` for y = 1, and `max(0, 1 + z)` for y = 0."""
 
-    max_curvature: float = 0.5  # it has none; this is its bend, spread between the two margins
+    lipschitz: float = 0.5  # it has none; this is its bend, spread between the two margins
 
     def width(self) -> int:
         return 1
@@ -29,7 +29,7 @@ class OneVsRestLoss(NamedTuple):
 
     binary: HingeLoss | LogisticLoss
     n_classes: int
-    max_curvature: float
+    lipschitz: float
 
     def width(self) -> int:
         return self.n_classes

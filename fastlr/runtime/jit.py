@@ -18,7 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Python hears Ctrl-C only between kernels, so a slow pass is cut into stints of this many entries.
 STINT_ENTRIES = 20_000_000
-CALL_COST = 50_000  # entries that could be read in the time that Python takes to start a pass
 
 _OPTIONS = {
     "error_model": "numpy",  # With no check for zero, division vectorises.

@@ -1,6 +1,6 @@
 """Consensus ADMM (after Boyd, Parikh, Chu, Peleato and Eckstein).
 
-Each shard i fits its own copy x_i of the coefficients, held near the consensus z by a spring:
+Each shard i fits its own copy x_i of the coefficients, held near the consensus z:
 
     x_i = argmin loss_i(x) + |x - z + u_i|^2 / 2
     z   = argmin penalty(z) + sum_i |x_i - z + u_i|^2 / 2
@@ -18,18 +18,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.convergence.iterate import Iterate, Settings
-from fastlr.linalg.cholesky import conjugate_gradient
-from fastlr.matrix.shards import LocalShards
+from fastlr.linalg.cg import conjugate_gradient
+from fastlr.objective.data import Data, Samples
 from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
-from fastlr.objective.point import Line, Point
-from fastlr.objective.problem import Problem, Samples
+from fastlr.objective.point import Line, Moments, Point
+from fastlr.objective.problem import Problem
 from fastlr.runtime import memory
 from fastlr.runtime.threads import Pool
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import TINY, Array
 
 RELAXATION = 1.7
-FIRST_STIFFNESS = 0.1  # of the springs, as a share of the curvature
+FIRST_RHO = 0.1  # as a share of the curvature
 FIRST_ADAPTATION = 5  # the iteration; later ones come ever less often, so that the method settles
 MAX_NEWTON_STEPS = 5
 MAX_PRODUCTS = 50  # for one Newton step
@@ -41,71 +41,75 @@ class _Task(NamedTuple):
 
     loss: Loss
     intercept: bool
-    means: Array
+    moments: Moments
     curvatures: Array  # the shard's own, about the means
-    stiffness: float
-    anchor: Array
+    rho: float
+    centre: Array
     start: Array
 
 
 def admm(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem, shards = start.problem, start.problem.shards
     memory.require(10 * len(shards) * start.table.size, "ADMM's copies of the coefficients")
-    means = start.moments[0]
-    z = _centre(start.table, means)
+    moments = start.moments
+    z = _centred(start.table, moments)
     x = np.repeat(z[None], len(shards), axis=0)
     u = np.zeros_like(x)
-    springs, due = _Springs(start, means), FIRST_ADAPTATION
+    metric, due = _Metric(start, moments), FIRST_ADAPTATION
     for n_iter in count(1):
-        curvatures, stiffness = springs.curvatures, springs.stiffness
+        curvatures, rho = metric.curvatures, metric.rho
         tasks = [
-            _Task(problem.loss, problem.intercept, means, own, stiffness, anchor, warm)
-            for own, anchor, warm in zip(curvatures, z - u, x, strict=True)
+            _Task(problem.loss, problem.intercept, moments, own, rho, centre, warm)
+            for own, centre, warm in zip(curvatures, z - u, x, strict=True)
         ]
         x = np.array(shards.each(_solve_locally, tasks))
-        residual = float(stiffness * np.sum(curvatures * (x - z) ** 2))
+        residual = float(rho * np.sum(curvatures * (x - z) ** 2))
         u += z + RELAXATION * (x - z)
         total = curvatures.sum(axis=0)
         average = _divide((curvatures * u).sum(axis=0), total)
-        z = problem.penalty.proximal(average, _divide(np.ones_like(total), stiffness * total))
+        z = problem.penalty.proximal(average, _divide(np.ones_like(total), rho * total))
         u -= z
 
-        point = Point(problem, _centre(z, -means))
-        yield Iterate(point, hint=residual / max(springs.best_value, problem.rounding, 1e-300))
+        point = Point(problem, moments.uncentre(z.copy()))
+        yield Iterate(point, estimate=residual / max(metric.best_value, problem.rounding, TINY))
         if not residual:
             return
         if n_iter == due:
             due += max(2 * FIRST_ADAPTATION, n_iter // 4)
-            u = springs.adapt(point, u)
+            u = metric.adapt(point, u)
 
 
-class _Springs:
-    """A spring's strength is `stiffness` times its shard's curvature in that coefficient."""
+class _Metric:
+    """The weights of the norms: `rho` times a shard's curvature in each coefficient."""
 
-    def __init__(self, start: Point, means: Array) -> None:
-        self.curvatures, self.stiffness = _curvatures(start, means), FIRST_STIFFNESS
+    def __init__(self, start: Point, moments: Moments) -> None:
+        self.curvatures, self.rho = _curvatures(start, moments), FIRST_RHO
         self.best_value = start.value
-        self._means, self._table = means, start.table
-        self._forces: Array | float = 0.0
+        self._moments, self._table = moments, start.table
+        self._multipliers: Array | float = 0.0
 
     def adapt(self, point: Point, u: Array) -> Array:
-        """Set new strengths, and return the `u` that exerts the same forces under them.
+        """Set new weights, and return the `u` that gives the same Lagrange multipliers.
 
-        The best strength is the change in force for each unit of movement. Unlike a ratio of
+        The best rho is the change in the multipliers over that in z. Unlike a ratio of
         residuals, this measure spans many iterations, over which oscillations cancel.
         """
-        old, forces = self.curvatures, self.stiffness * self.curvatures * u
-        moves = _centre(point.table - self._table, self._means) ** 2
-        self._table, changes, self._forces = point.table, forces - self._forces, forces
+        old, multipliers = self.curvatures, self.rho * self.curvatures * u
+        moves = _centred(point.table - self._table, self._moments) ** 2
+        self._table, changes, self._multipliers = (
+            point.table,
+            multipliers - self._multipliers,
+            multipliers,
+        )
         primal, dual = np.sum(old * moves), np.sum(_divide(changes**2, old))
         if primal > 0 and dual > 0:
-            self.stiffness *= np.clip((dual / primal / self.stiffness**2) ** 0.25, 0.1, 10)
+            self.rho *= np.clip((dual / primal / self.rho**2) ** 0.25, 0.1, 10)
         if point.value < self.best_value:  # at a poor point, the curvatures would mislead
             self.best_value = point.value
-            if primal > 0 and not point.problem.quadratic:
-                self.curvatures = np.clip(_curvatures(point, self._means), old / 10, old * 10)
-                self.stiffness *= primal / np.sum(self.curvatures * moves)
-        return _divide(forces, self.stiffness * self.curvatures)
+            if primal > 0 and not point.problem.loss.constant_hessian:
+                self.curvatures = np.clip(_curvatures(point, self._moments), old / 10, old * 10)
+                self.rho *= primal / np.sum(self.curvatures * moves)
+        return _divide(multipliers, self.rho * self.curvatures)
 
 
 def _divide(numerators: Array, denominators: Array) -> Array:
@@ -113,19 +117,17 @@ def _divide(numerators: Array, denominators: Array) -> Array:
     return np.divide(numerators, denominators, np.zeros_like(numerators), where=denominators > 0)
 
 
-def _centre(table: Array, means: Array) -> Array:
+def _centred(table: Array, moments: Moments) -> Array:
     """Return the same model for columns that have had their means taken away."""
-    table = table.copy()
-    table[-1] += means @ table
-    return table
+    return moments._replace(means=-moments.means).uncentre(table.copy())
 
 
-def _curvatures(point: Point, means: Array) -> Array:
+def _curvatures(point: Point, moments: Moments) -> Array:
     """Return each shard's weights for the centred coefficients: shape (shards, size, 1)."""
     problem = point.problem
     found = problem.shards.sum(_local_moments, problem.loss, problem.intercept, point.table)
     own_means, spreads = np.array(found).transpose(1, 0, 2)
-    spreads += spreads[:, -1:] * (own_means - means) ** 2
+    spreads += spreads[:, -1:] * (own_means - moments.means) ** 2
     spreads[:, -1] *= problem.intercept
     # Without the average, features that a shard lacks would be a nearly free intercept for it.
     return (spreads + spreads.mean(axis=0))[:, :, None]
@@ -133,8 +135,8 @@ def _curvatures(point: Point, means: Array) -> Array:
 
 def _local_point(samples: Samples, loss: Loss, intercept: bool, table: Array) -> Point:
     """Return a point of one shard's loss, with no penalty."""
-    none, pool = Penalty(*np.zeros((3, len(table)))), Pool()
-    return Point(Problem(loss, none, intercept, LocalShards([samples], pool), samples, pool), table)
+    none = Penalty.unbounded(*np.zeros((2, len(table))))
+    return Point(Problem(loss, none, intercept, Data.in_process(samples, Pool())), table)
 
 
 def _local_moments(samples: Samples, *at: Any) -> list[tuple[Array, Array]]:
@@ -143,36 +145,36 @@ def _local_moments(samples: Samples, *at: Any) -> list[tuple[Array, Array]]:
 
 def _solve_locally(samples: Samples, task: _Task) -> Array:
     """Take Newton steps from the shard's last copy, by preconditioned conjugate gradients."""
-    means, strengths = task.means, task.stiffness * task.curvatures
+    moments, strengths = task.moments, task.rho * task.curvatures
     inverses = _divide(np.ones_like(strengths), task.curvatures / 2 + strengths)
     x = task.start
-    point = _local_point(samples, task.loss, task.intercept, _centre(x, -means))
-
-    def centred(gradient: Array) -> Array:
-        return gradient - means[:, None] * gradient[-1]
+    point = _local_point(samples, task.loss, task.intercept, moments.uncentre(x.copy()))
 
     def product(direction: Array) -> Array:
-        return centred(point.hessian_product(_centre(direction, -means))) + strengths * direction
+        return (
+            moments.centre(point.hessian_product(moments.uncentre(direction.copy())))
+            + strengths * direction
+        )
 
-    def energy(copy: Array) -> float:
-        return float(np.sum(strengths * (copy - task.anchor) ** 2)) / 2
+    def proximal_term(copy: Array) -> float:
+        return float(np.sum(strengths * (copy - task.centre) ** 2)) / 2
 
     for _ in range(MAX_NEWTON_STEPS):
-        downhill = -centred(point.loss_gradient) - strengths * (x - task.anchor)
+        downhill = -moments.centre(point.loss_gradient) - strengths * (x - task.centre)
         step, decrease = np.zeros_like(x), 0.0
         steps = conjugate_gradient(product, lambda residual: inverses * residual, downhill)
         for solution, gain, reduction in islice(steps, MAX_PRODUCTS):
             step, decrease = solution, decrease + gain
             if reduction <= FORCING:
                 break
-        if point.problem.quadratic:
+        if point.problem.loss.constant_hessian:
             return x + step
-        line = Line(point, _centre(step, -means))
-        if line.reach <= 0.5:  # the model is then good enough to be taken on trust
+        line = Line(point, moments.uncentre(step.copy()))
+        if line.max_change <= 0.5:  # the model is then good enough to be taken on trust
             return x + step
-        before, length = point.value + energy(x), min(1.0, 10 / line.reach)
-        while (point := line.at(length)).value + energy(x + length * step) > before:
-            if (length := length / 2) * line.reach < 0.1:
+        before, length = point.value + proximal_term(x), min(1.0, 10 / line.max_change)
+        while (point := line.at(length)).value + proximal_term(x + length * step) > before:
+            if (length := length / 2) * line.max_change < 0.1:
                 return x + length * step
         x = x + length * step
     return x

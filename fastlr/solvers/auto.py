@@ -1,178 +1,155 @@
-"""`solver="auto"`: estimates what each method would cost, and hands over when one falls behind.
+"""`solver="auto"`: estimates what each method would cost, and hands over when one falls behind."""
 
-Costs count the entries of X that a sparse pass reads in the same time. Nothing looks at a clock,
-so the same input always takes the same route.
-"""
-
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from functools import partial
-from math import inf, log
+from typing import TypeAlias
 
 import numpy as np
 
-from fastlr.convergence.iterate import FRUGAL_SIDE, Iterate, Settings, Solver
-from fastlr.matrix.layouts import slice_rows
-from fastlr.matrix.products import BLAS_ADVANTAGE, row_norms
-from fastlr.objective.point import FEW_COLUMNS, Point
+from fastlr.convergence.certificate import LEAST_TOL
+from fastlr.convergence.iterate import SMALL_SIDE, Iterate, Settings, Solver
+from fastlr.matrix.columns import select_rows
+from fastlr.matrix.products import row_norms
+from fastlr.objective.hessian import row_diagonals
+from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
-from fastlr.runtime import memory
-from fastlr.solvers import covariance
-from fastlr.solvers.cd.outer import cd
+from fastlr.runtime import costs
+from fastlr.runtime.types import TINY
+from fastlr.solvers.cd.newton import cd
 from fastlr.solvers.dual_cd import dual_cd
-from fastlr.solvers.gd import gd
+from fastlr.solvers.least_squares import normal_equations, normal_equations_pay
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.quasi_newton import lbfgs
-from fastlr.solvers.row_space import row_space
-from fastlr.solvers.small_newton import small, suits_small
-from fastlr.solvers.stiff_rows import StiffRows, can_factor
+from fastlr.solvers.row_space import row_space, row_space_cost
+from fastlr.solvers.small_newton import is_small, small_newton
+from fastlr.solvers.truncated_hessian import TruncatedHessian, can_truncate
 
-NEWTON_ITERATIONS = 6
-# What iterating would take in all: on dense data at best, on sparse data, and with no penalty.
-FEW_PASSES, PASSES, UNPENALISED_PASSES = 15, 100, 2000
-TRIFLE = 2e6  # about a millisecond
-ROUND_COST = 5e7  # of asking a cluster for anything
-PATIENCE = 200  # the most epochs still to go, at the observed rate, that are worth waiting for
-WEAK_L1 = 10  # a slope, in units of l1, that seldom ends at a zero coefficient
-EPOCH_PRODUCTS = 4  # Hessian products that take as long as an epoch over short rows
+Stage: TypeAlias = tuple[str, Solver]  # a route's name and its solver
+
+FACTORISATIONS = 6  # Newton's method takes about so many, unless the Hessian is constant.
+# The passes that iterating would take in all: at best, on sparse data, and with no penalty.
+FEW_PASSES, USUAL_PASSES, UNPENALISED_PASSES = 15, 100, 2000
+OVERHEAD = 2e6  # An iterative solver's Python takes about a millisecond, however small the data.
+PASSES_PER_EPOCH, PASSES_PER_GRADIENT = 8, 2  # in an iteration of `dual-cd`, and of `lbfgs`
 USUAL_EPOCHS = 30
-EASY = 400  # a trace of the Hessian, in units of l2, that leaves few products to do
+MAX_ITERATIONS_LEFT = 200  # A first-order method that promises no earlier end is left.
+FIRST_FORECAST = 8  # It takes so many iterations to see a rate.
+EASY = 400  # A Hessian's trace below this many times l2 leaves few products to do.
+SAMPLE_ROWS = 200
 
 
 def auto(start: Point, settings: Settings) -> Iterator[Iterate]:
-    return _relay(_plan(start, first_order=True, frugal=False), start, settings)
+    return chain(_plan(start, settings, first_order=True), start, settings)
 
 
 def second_order(start: Point, settings: Settings) -> Iterator[Iterate]:
-    """The methods that are surest to reach the optimum and to prove it."""
-    return _relay(_plan(start, first_order=False, frugal=settings.frugal), start, settings)
+    """The methods that are surest to reach the optimum."""
+    return chain(_plan(start, settings, first_order=False), start, settings)
 
 
 def cd_at_any_size(start: Point, settings: Settings) -> Iterator[Iterate]:
-    solvers: list[Solver] = [small, cd] if suits_small(start.problem) else [cd]
-    return _relay((("cd", solver) for solver in solvers), start, settings)
+    stages: list[Stage] = [("cd/small", small_newton)] if is_small(start.problem) else []
+    return chain([*stages, ("cd", cd)], start, settings)
 
 
-def _plan(start: Point, first_order: bool, frugal: bool) -> Iterator[tuple[str, Solver]]:
-    """Yield the methods to try in turn, each taking over where the last one gave up."""
-    problem = start.problem
-    (size, width), n_rows = problem.shape, problem.n_rows
-    dense = problem.n_entries > n_rows * size / 2
-    if first_order and covariance.pays(problem, 1):
-        yield covariance.method_name(problem), covariance.from_covariances
-    elif suits_small(problem):
-        yield "cd", small
-    if not problem.smooth:
-        lasso = first_order and dense and problem.quadratic and FEW_COLUMNS < size < n_rows
-        if lasso and _keeps_most_features(start):
-            yield "gd", partial(_while_fast, gd, FEW_PASSES)
-        yield "cd", cd
-        return
-
-    one_pass = (problem.n_entries / (3 if dense else 1) + 10 * n_rows + size) * max(width / 2, 1)
-    one_pass += ROUND_COST if problem.on_cluster else 0
-    direct = _newton_cost(problem, size, problem.gram_cost / (1 if dense or width == 1 else 3))
-    in_row_space = _row_space_cost(problem)
-    if frugal and size * width > FRUGAL_SIDE:
-        direct = in_row_space = inf
-    factoring = min(direct, in_row_space)
-
-    # Dense products are several times quicker than epochs, and a strong penalty needs few.
-    opener, passes = None, UNPENALISED_PASSES if problem.has_free_features else PASSES
-    if problem.strongly_convex and not problem.on_cluster:
-        if dense and problem.quadratic:  # an exact solution is worth some more time
-            passes = 3 * FEW_PASSES
-        elif dense:
-            opener, passes = ("lbfgs", lbfgs, 2), FEW_PASSES
-        elif _is_easy(problem):
-            passes = FEW_PASSES
-        else:
-            opener = "dual-cd", dual_cd, 8
-    if factoring > passes * one_pass + TRIFLE:
-        if first_order and opener:
-            name, solver, passes_each = opener  # what an iteration costs
-            patience = min(factoring / (passes_each * one_pass), PATIENCE)
-            yield name, partial(_while_fast, solver, patience)
-        # Iterate until that has cost about half of what factoring would.
-        yield "newton-cg", partial(newton_cg, budget=factoring / (3 * one_pass))
-    if in_row_space < direct:
-        yield "newton-cholesky", row_space
-        yield "newton-cg", partial(newton_cg, budget=direct / one_pass)
-    if direct < inf:
-        yield "newton-cholesky", newton_cholesky
-
-
-def _keeps_most_features(start: Point) -> bool:
-    """Whether L1 is so weak beside the slopes that working sets would grow to large matrices."""
-    if start.problem.on_cluster or start.problem.has_free_features:
-        return False
-    steep = np.abs(start.gradient) > WEAK_L1 * start.problem.penalty.l1[:, None]
-    return bool(steep.mean() > 0.5)
-
-
-def _is_easy(problem: Problem) -> bool:
-    """Judge the Hessian's trace at the null model, from the first rows."""
-    X, _, weights, _ = problem.samples
-    norms = row_norms(slice_rows(X, slice(0, min(problem.n_rows, 200))))
-    trace = weights.sum() * norms.mean()
-    if not problem.quadratic:
-        shares = problem.outcome_weights / weights.sum()
-        trace *= (shares * (1 - shares)).max()
-    return bool(trace < EASY * problem.penalty.l2[:-1].min())
-
-
-def _newton_cost(problem: Problem, size: int, gram_cost: float) -> float:
-    width = problem.shape[1]
-    unknowns = float(size * width)
-    if not memory.fits((4 + problem.pool.size) * unknowns**2):
-        return inf
-    class_pairs = max(width * (width - 1) / 2, 1)
-    each = class_pairs * gram_cost + unknowns**3 / 6 / BLAS_ADVANTAGE + 20 * unknowns**2
-    return each if problem.quadratic else NEWTON_ITERATIONS * each
-
-
-def _row_space_cost(problem: Problem) -> float:
-    n, size = problem.n_rows, problem.shape[0]
-    if n >= size or problem.on_cluster or (problem.has_free_features and problem.penalty.l2.any()):
-        return inf
-    square = n**2 / 2 / BLAS_ADVANTAGE
-    return size * (square + 2 * n) + n * square + _newton_cost(problem, n, n * square)
-
-
-def _relay(
-    plan: Iterator[tuple[str, Solver]], point: Point, settings: Settings
-) -> Iterator[Iterate]:
-    for name, solver in plan:
+def chain(stages: Iterable[Stage], point: Point, settings: Settings) -> Iterator[Iterate]:
+    """Run each solver from the best point so far, when the last one gives up."""
+    for route, solver in stages:
         start = point
         for iterate in solver(start, settings):
             point = iterate.point
-            yield iterate._replace(solver=name)
+            yield iterate._replace(route=iterate.route or route)
         point = point if point.value < start.value else start
 
 
-def _while_fast(
-    solver: Solver, patience: float, start: Point, settings: Settings
-) -> Iterator[Iterate]:
-    """Run a solver while its recent rate promises an end within `patience` iterations."""
-    if start.table[:-1].any() and _factoring_wins(start, USUAL_EPOCHS):
+def _plan(start: Point, settings: Settings, first_order: bool) -> Iterator[Stage]:
+    problem = start.problem
+    if first_order and normal_equations_pay(problem, 1):
+        yield "", normal_equations
+    elif is_small(problem):
+        yield "cd/small", small_newton
+    if not problem.smooth:
+        yield "cd", cd
         return
-    logs = []
+
+    (size, width), n_rows = problem.shape, problem.n_rows
+    direct = _newton_cost(problem, problem.data.sizes.gram_cost, size)
+    in_row_space = row_space_cost(problem)
+    in_row_space += _newton_cost(problem, costs.dense_gram_cost(n_rows, n_rows), n_rows)
+    if settings.low_memory and size * width > SMALL_SIDE:
+        direct = in_row_space = math.inf
+    factoring = min(direct, in_row_space)
+    passes, first = _iterative_plan(start)
+    if not costs.should_factor(factoring, passes * problem.pass_cost + OVERHEAD):
+        if first_order and first:
+            route, solver, passes_each = first
+            yield route, partial(_while_fast, solver, passes_each * problem.pass_cost, factoring)
+        yield "newton-cg", partial(newton_cg, factor_cost=factoring * 2 / 3)
+    if in_row_space < direct:
+        yield "newton-cholesky/row-space", row_space
+        yield "newton-cg", partial(newton_cg, factor_cost=direct)
+    if direct < math.inf:
+        yield "newton-cholesky", newton_cholesky
+
+
+def _newton_cost(problem: Problem, gram_cost: float, size: int) -> float:
+    each = problem.hessian_cost(gram_cost, size)
+    return each if problem.loss.constant_hessian else FACTORISATIONS * each
+
+
+def _iterative_plan(start: Point) -> tuple[int, tuple[str, Solver, int] | None]:
+    """Return the passes that iterating would take, and any first-order method to begin with."""
+    problem = start.problem
+    if not problem.strongly_convex or problem.on_cluster:
+        return UNPENALISED_PASSES if problem.has_unpenalised else USUAL_PASSES, None
+    if problem.dense and problem.loss.constant_hessian:  # An exact solution is worth more time.
+        return 3 * FEW_PASSES, None
+    if problem.dense:  # Dense products are several times quicker than epochs.
+        return FEW_PASSES, ("lbfgs", lbfgs, PASSES_PER_GRADIENT)
+    if _is_easy(start):
+        return FEW_PASSES, None
+    return USUAL_PASSES, ("dual-cd", dual_cd, PASSES_PER_EPOCH)
+
+
+def _is_easy(start: Point) -> bool:
+    """Estimate the Hessian's trace from a sample of the rows."""
+    problem = start.problem
+    rows = np.flatnonzero(problem.samples.weights[: 5 * SAMPLE_ROWS])[:SAMPLE_ROWS]
+    if not len(rows):
+        return False
+    curvature = row_diagonals(start.per_row("curvatures")[rows]).mean(axis=0).max()
+    trace = problem.n_rows * curvature * row_norms(select_rows(problem.samples.X, rows)).mean()
+    return bool(trace < EASY * problem.penalty.l2[:-1].min())
+
+
+def _while_fast(
+    solver: Solver, iteration_cost: float, factor_cost: float, start: Point, settings: Settings
+) -> Iterator[Iterate]:
+    """Run a solver while its recent rate promises an end before a factorisation would."""
+    if start.table[:-1].any() and _sparse_factor_wins(start, USUAL_EPOCHS * iteration_cost):
+        return
+    spent, logs = 0.0, []
+    factor_cost = min(factor_cost, MAX_ITERATIONS_LEFT * iteration_cost)
     for iterate in solver(start, settings):
         yield iterate
-        logs.append(log(max(iterate.hint, 1e-300)))
-        if len(logs) >= 8:
+        spent += iteration_cost / 2  # A method that is under way gets twice the time.
+        logs.append(math.log(max(iterate.estimate, TINY)))
+        if len(logs) >= FIRST_FORECAST:
             window = len(logs) // 2
             rate = (logs[-window - 1] - min(logs[-2:])) / window
-            to_go = max(logs[-1] - log(max(settings.tol, 1e-16)), 1.0)
-            if not to_go < patience * rate or len(logs) > 2 * patience:
+            to_go = max(logs[-1] - math.log(max(settings.tol, LEAST_TOL)), 1.0)
+            forecast = iteration_cost * to_go / rate if rate > 0 else math.inf
+            if costs.should_factor(factor_cost, max(spent, forecast)):
                 return
-            if len(logs).bit_count() == 1 and _factoring_wins(iterate.point, to_go / rate):
+            if len(logs).bit_count() == 1 and _sparse_factor_wins(iterate.point, forecast):
                 return
 
 
-def _factoring_wins(point: Point, epochs: float) -> bool:
-    """Whether `newton-cg` would factor the Hessian in less time than these epochs take."""
-    products = EPOCH_PRODUCTS * epochs
-    worth_a_look = products > PASSES / 2 and can_factor(point.problem)
-    n_factorisations = 1 if point.problem.quadratic else 2
-    return worth_a_look and n_factorisations * StiffRows(point).products < products
+def _sparse_factor_wins(point: Point, forecast: float) -> bool:
+    problem = point.problem
+    if not (can_truncate(problem) and forecast > USUAL_PASSES * problem.pass_cost):
+        return False
+    n_factorisations = 1 if problem.loss.constant_hessian else 2
+    return costs.should_factor(n_factorisations * TruncatedHessian(point).cost, forecast)

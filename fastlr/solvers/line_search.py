@@ -2,11 +2,15 @@
 
 import numpy as np
 
-from fastlr.convergence.bounds import EPSILON
 from fastlr.objective.point import Line, Point
+from fastlr.runtime.types import EPSILON, TINY
 
-SUFFICIENT_DECREASE = 0.1
-SANE_REACH = 20.0  # the change in log-odds to fall back on, after a step that was far too long
+SUFFICIENT_DECREASE = 0.1  # Armijo's condition, as a share of the model's decrease.
+CURVATURE_CONDITION = 0.1  # Wolfe's: the share of the first slope that may be left.
+SAFE_CHANGE = 20.0  # After a step that was far too long, try one that changes scores by this much.
+# A step is lengthened, up to the longest, if it gains this many times what the model foresaw.
+SURPLUS, NONSMOOTH_SURPLUS, LONGEST = 1.1, 1.2, 3.0
+MAX_TRIALS, NARROWEST_BRACKET = 60, 1e-3
 
 
 def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
@@ -18,8 +22,10 @@ def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
         return _search(line, 1.0, point, longest=1.0)
     # Far from the optimum the logistic loss flattens out, and Newton's steps fall short.
     # Going further spoils the zeros of an L1 step, so there it takes a larger surplus.
-    if gain > (1.1 if origin.problem.smooth else 1.2) * decrease + noise:
-        longest = min(origin.problem.penalty.room(origin.table, line.direction), 3.0)
+    if gain > (SURPLUS if origin.problem.smooth else NONSMOOTH_SURPLUS) * decrease + noise:
+        longest = LONGEST
+        if origin.problem.bounded:
+            longest = min(origin.problem.penalty.max_step(origin.table, line.direction), LONGEST)
         return _search(line, 1.0, point, longest) if longest > 1 else (1.0, point)
     return 1.0, point
 
@@ -31,7 +37,7 @@ def best_length(line: Line) -> tuple[float, Point]:
         return 0.0, line.origin
     length = -slope / curvature
     point = line.at(length)
-    if point.problem.quadratic and point.value < line.origin.value:
+    if point.problem.loss.constant_hessian and point.value < line.origin.value:
         return length, point
     return _search(line, length, point, np.inf)
 
@@ -42,18 +48,20 @@ def _search(line: Line, length: float, point: Point, longest: float) -> tuple[fl
     first_slope = line.first_derivatives[0]
     best, low, high = origin, 0.0, np.inf
     last_move = np.inf
-    for _ in range(60):
+    for _ in range(MAX_TRIALS):
         slope, curvature = line.derivatives(point)
         lower = point.value < origin.value * (1 + 4 * EPSILON)
-        if lower and (abs(slope) <= -0.1 * first_slope or (slope < 0 and length == longest)):
+        if lower and (
+            abs(slope) <= -CURVATURE_CONDITION * first_slope or (slope < 0 and length == longest)
+        ):
             return length, point
         if lower and slope < 0:
             best, low = point, length
         else:
             high = length
-        if high - low <= 1e-3 * low or not first_slope < 0:
+        if high - low <= NARROWEST_BRACKET * low or not first_slope < 0:
             break
-        move = -slope / max(curvature, 1e-300)
+        move = -slope / max(curvature, TINY)
         if not low < length + move < high or abs(move) > last_move / 2:
             move = _split(line, low, high) - length
         length, last_move = min(length + move, longest), abs(move)
@@ -67,4 +75,4 @@ def _split(line: Line, low: float, high: float) -> float:
         return 2 * low
     if low:
         return low**0.5 * high**0.5
-    return min(high / 2, SANE_REACH / (line.reach or np.abs(line.direction).max()))
+    return min(high / 2, SAFE_CHANGE / (line.max_change or np.abs(line.direction).max()))

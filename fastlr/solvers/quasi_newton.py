@@ -12,10 +12,10 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import blas
 
-from fastlr.convergence.bounds import guess_error
+from fastlr.convergence.estimates import estimate_error
 from fastlr.convergence.iterate import Iterate, Settings
-from fastlr.linalg.cholesky import add_multiple
-from fastlr.linalg.preconditioners import Scaling, preconditioner
+from fastlr.linalg.cg import add_multiple
+from fastlr.linalg.preconditioners import Jacobi, preconditioner
 from fastlr.objective.point import Line, Point
 from fastlr.runtime.types import Array
 from fastlr.solvers.line_search import best_length
@@ -37,19 +37,21 @@ def cg(start: Point, settings: Settings) -> Iterator[Iterate]:
 
 
 class _Rule(Protocol):
-    def direction(self, gradient: Array, scaling: Scaling) -> Array: ...
+    def direction(self, gradient: Array, scaling: Jacobi) -> Array: ...
 
     def learn(self, step: Array, gradient_change: Array, curvature: float) -> None: ...
 
 
 def _descend(point: Point, rule: _Rule, tol: float) -> Iterator[Iterate]:
+    moments = point.evaluate("value", "loss_gradient", "moments").moments
     scaling = preconditioner(point, budget=1)
     recent = deque([point.value], 4)
-    error = guess_error(point, scaling, point.value)
+    error = estimate_error(point, moments, point.value)
     half_way = (error * tol) ** 0.5  # beyond it, the end comes too soon to repay a new scaling
     for n_iter in count(1):
-        if n_iter in RESCALE_AT and error > half_way and not point.problem.quadratic:
+        if n_iter in RESCALE_AT and error > half_way and not point.problem.loss.constant_hessian:
             scaling = preconditioner(point, budget=n_iter)
+            moments = point.moments
         _, better = best_length(Line(point, rule.direction(point.gradient, scaling)))
         if better is point:
             _, better = best_length(Line(point, -scaling.precondition(point.gradient)))
@@ -60,7 +62,7 @@ def _descend(point: Point, rule: _Rule, tol: float) -> Iterator[Iterate]:
             rule.learn(step, change, curvature)
         point = better
         recent.append(point.value)
-        error = guess_error(point, scaling, recent[0] - recent[-1])
+        error = estimate_error(point, moments, recent[0] - recent[-1])
         yield Iterate(point, error)
 
 
@@ -69,7 +71,7 @@ class _Conjugate:
 
     _last: tuple[Array, Array, float] | None = None
 
-    def direction(self, gradient: Array, scaling: Scaling) -> Array:
+    def direction(self, gradient: Array, scaling: Jacobi) -> Array:
         direction = -scaling.precondition(gradient)
         if self._last:
             step, change, curvature = self._last
@@ -86,7 +88,7 @@ class _LimitedMemory:
     def __init__(self) -> None:
         self._pairs: deque[tuple[Array, Array, float]] = deque(maxlen=LBFGS_MEMORY)
 
-    def direction(self, gradient: Array, scaling: Scaling) -> Array:
+    def direction(self, gradient: Array, scaling: Jacobi) -> Array:
         direction, amounts = -gradient, []
         for step, change, curvature in reversed(self._pairs):
             amounts.append(float(np.vdot(step, direction)) / curvature)
@@ -111,7 +113,7 @@ class _FullMemory:
         corrected = blas.dsymv(1.0, self._correction, table.ravel())
         return self._scaling.precondition(table) + corrected.reshape(table.shape)
 
-    def direction(self, gradient: Array, scaling: Scaling) -> Array:
+    def direction(self, gradient: Array, scaling: Jacobi) -> Array:
         return -self._apply(gradient)
 
     def learn(self, step: Array, gradient_change: Array, curvature: float) -> None:

@@ -1,86 +1,132 @@
-"""The solvers by name, with what each one needs of a problem."""
+"""The solvers and their routes by name, with what each one needs of a problem."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fastlr.convergence.certificate import Certificate
 from fastlr.convergence.driver import Observer, Outcome, StopTest, drive
 from fastlr.convergence.iterate import Settings, Solver
+from fastlr.linalg.sparse_cholesky import suits_sparse_cholesky
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
-from fastlr.runtime import memory
+from fastlr.runtime import costs, memory
 from fastlr.solvers.admm import admm
-from fastlr.solvers.auto import auto, cd_at_any_size, second_order
+from fastlr.solvers.auto import auto, cd_at_any_size, chain, second_order
+from fastlr.solvers.cd.newton import SUBPROBLEMS, cd
 from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.gd import gd
+from fastlr.solvers.least_squares import normal_equations, suits_normal_equations
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
 from fastlr.solvers.quasi_newton import bfgs, cg, lbfgs
+from fastlr.solvers.row_space import row_space, suits_row_space
 from fastlr.solvers.saga import sag, saga
 from fastlr.solvers.sgd import sgd
+from fastlr.solvers.small_newton import small_newton, suits_small_newton
+
+
+class Need(NamedTuple):
+    is_met: Callable[[Problem], bool]
+    otherwise: str  # It may name the `{gib}` of memory that square matrices would take.
+
+
+def _square_floats(problem: Problem) -> float:
+    return costs.cholesky_floats(np.prod(problem.shape, dtype=float))
+
+
+SMOOTH = Need(lambda p: p.smooth, "cannot take an L1 penalty, bounds or positive=True")
+L2 = Need(lambda p: p.strongly_convex, "needs an L2 penalty on every feature")
+LOCAL = Need(lambda p: not p.on_cluster, "cannot be distributed")
+LIPSCHITZ = Need(lambda p: p.loss.lipschitz < np.inf, "needs a loss of bounded curvature")
+SQUARE = Need(
+    lambda p: memory.fits(_square_floats(p)), "needs {gib:,.1f} GiB of memory for square matrices"
+)
+PENALISED_SQUARES = Need(suits_normal_equations, "needs least squares with every feature penalised")
+SHORT_ROWS = Need(suits_sparse_cholesky, "needs short sparse rows with one score each")
+UNIFORM = Need(suits_row_space, "needs an L2 penalty on every feature, or on none")
+ONE_SCORE = Need(suits_small_newton, "needs one score, and a penalty on every feature")
 
 
 class Method(NamedTuple):
     solver: Solver
     max_iter: int  # the default
-    takes_l1: bool = True
-    needs_l2: bool = False
-    square_matrices: int = 0  # how many it holds, each with a row per coefficient
-    walks_rows: bool = False  # needs all rows in one process
-    certifies: bool = False  # proves its own lower bounds, so it needs no referee
+    needs: tuple[Need, ...] = ()
+    first_order: bool = False  # If so, its slopes may prove too little, and it gets a fallback.
 
     def obstacle(self, problem: Problem) -> str | None:
         """Return the reason why this method cannot solve the problem, if there is one."""
-        n_floats = self.square_matrices * float(np.prod(problem.shape, dtype=float)) ** 2
-        if not self.takes_l1 and not problem.smooth:
-            return "cannot take an L1 penalty or positive=True"
-        if self.needs_l2 and not problem.strongly_convex:
-            return "needs an L2 penalty on every feature"
-        if self.walks_rows and problem.on_cluster:
-            return "cannot be distributed"
-        if not memory.fits(n_floats):
-            return f"needs {8 * n_floats / 2**30:,.1f} GiB of memory for its square matrices"
+        for need in self.needs:
+            if not need.is_met(problem):
+                return need.otherwise.format(gib=8 * _square_floats(problem) / 2**30)
         return None
 
 
 METHODS = {
-    "auto": Method(auto, 2000, certifies=True),
-    "cd": Method(cd_at_any_size, 500, certifies=True),
-    "saga": Method(saga, 2000, walks_rows=True),
-    "sag": Method(sag, 2000, takes_l1=False, walks_rows=True),
-    "dual-cd": Method(dual_cd, 2000, takes_l1=False, needs_l2=True, walks_rows=True),
-    "admm": Method(admm, 1000),
-    "gd": Method(gd, 10_000),
-    "cg": Method(cg, 5000, takes_l1=False),
-    "lbfgs": Method(lbfgs, 5000, takes_l1=False),
-    "bfgs": Method(bfgs, 5000, takes_l1=False, square_matrices=1),
-    "sgd": Method(sgd, 100, walks_rows=True),
-    "newton-cholesky": Method(
-        newton_cholesky, 200, takes_l1=False, square_matrices=4, certifies=True
-    ),
-    "newton-cg": Method(newton_cg, 200, takes_l1=False, certifies=True),
+    "auto": Method(auto, 2000),
+    "cd": Method(cd_at_any_size, 500),
+    "saga": Method(saga, 2000, (LOCAL, LIPSCHITZ), first_order=True),
+    "sag": Method(sag, 2000, (SMOOTH, LOCAL, LIPSCHITZ), first_order=True),
+    "dual-cd": Method(dual_cd, 2000, (SMOOTH, L2, LOCAL), first_order=True),
+    "admm": Method(admm, 1000, first_order=True),
+    "gd": Method(gd, 10_000, first_order=True),
+    "cg": Method(cg, 5000, (SMOOTH,), first_order=True),
+    "lbfgs": Method(lbfgs, 5000, (SMOOTH,), first_order=True),
+    "bfgs": Method(bfgs, 5000, (SMOOTH, SQUARE), first_order=True),
+    "sgd": Method(sgd, 100, (LOCAL, LIPSCHITZ), first_order=True),
+    "newton-cholesky": Method(newton_cholesky, 200, (SMOOTH, SQUARE)),
+    "newton-cg": Method(newton_cg, 200, (SMOOTH,)),
 }
+
+
+def _then(first: Solver, name: str, *needs: Need) -> Method:
+    """Return a route that the named solver finishes, if it has to."""
+    finish = cd if name == "cd" else METHODS[name].solver
+    return Method(partial(chain, [("", first), (name, finish)]), 500, (LOCAL, *needs))
+
+
+_CD_NEEDS = {"cd/columns": (LOCAL,), "cd/sparse-cholesky": (SHORT_ROWS,)}
+
+# The ways of a solver that it chooses among by cost. Each can be asked for by name.
+ROUTES = {
+    **{
+        kind.route: Method(partial(cd, kind=kind), 500, _CD_NEEDS.get(kind.route, ()))
+        for kind in SUBPROBLEMS
+    },
+    "cd/small": _then(small_newton, "cd", ONE_SCORE, SQUARE),
+    "cd/normal-equations": _then(normal_equations, "cd", PENALISED_SQUARES, SQUARE),
+    "newton-cholesky/normal-equations": _then(
+        normal_equations, "newton-cholesky", SMOOTH, PENALISED_SQUARES, SQUARE
+    ),
+    "newton-cholesky/row-space": _then(row_space, "newton-cg", SMOOTH, UNIFORM),
+    "newton-cg/sparse-cholesky": Method(
+        partial(newton_cg, factor_at_once=True), 200, (SMOOTH, L2, SHORT_ROWS)
+    ),
+    # These two need a path. Its first point, like a single fit, is left to `cd`.
+    "cd/predictor-corrector": METHODS["cd"],
+    "cd/screening": METHODS["cd"],
+}
+SOLVERS = METHODS | ROUTES
 
 
 def run(
     name: str, start: Point, settings: Settings, max_iter: int | None, observe: Observer | None
 ) -> Outcome:
-    """Solve the problem of `start` with the named method."""
-    problem, method = start.problem, METHODS[name]
+    """Solve the problem of `start` with the named method or route."""
+    problem, method = start.problem, SOLVERS[name]
     if obstacle := method.obstacle(problem):
         able = ", ".join(repr(key) for key, other in METHODS.items() if not other.obstacle(problem))
         raise ValueError(f"Solver {name!r} {obstacle}. For this problem use one of {able}.")
-    if (
-        problem.intercept
-        and not problem.quadratic
-        and np.count_nonzero(problem.outcome_weights) < 2
-    ):
-        return Outcome(Point(problem, problem.null_model()), "one_class", np.inf, [], name)
-    test = StopTest(
-        settings._replace(frugal=method.walks_rows), None if method.certifies else second_order
-    )
-    iterates = method.solver(start, settings)
-    outcome = drive(
-        iterates, start, test, method.max_iter if max_iter is None else max_iter, observe
-    )
-    return outcome._replace(solver=outcome.solver or name)
+    if problem.intercept and not problem.loss.has_finite_intercept(problem.outcome_totals):
+        return Outcome(
+            Point(problem, problem.null_model()), "one_class", Certificate(), [], (name,)
+        )
+    # A solver that walks the rows was chosen to spare memory, so its fallback does too.
+    fallback_settings = settings._replace(low_memory=LOCAL in method.needs)
+    test = StopTest(fallback_settings, second_order if method.first_order else None)
+    limit = method.max_iter if max_iter is None else max_iter
+    outcome = drive(method.solver(start, settings), start, test, limit, observe)
+    unnamed = name.removesuffix("/sparse-cholesky")
+    return outcome._replace(route=tuple(route or unnamed for route in outcome.route) or (name,))

@@ -6,12 +6,11 @@ Lacoste-Julien's sparse proximal SAGA). So an epoch costs O(non-zeros) and repla
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fastlr.convergence.bounds import gap
+from fastlr.convergence.estimates import estimate_gap
 from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import Layout, entry, is_dense, span
 from fastlr.matrix.products import column_moments, row_norms
@@ -19,18 +18,18 @@ from fastlr.matrix.row_order import coming_row, next_row, records, stints
 from fastlr.matrix.rows import dot_row, walk
 from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.losses import Loss, evaluate, width
-from fastlr.objective.penalty import shrink
+from fastlr.objective.penalty import prox
 from fastlr.objective.point import Point
 from fastlr.runtime.jit import in_register, inline, kernel
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import TINY, Array
 
 # Steps, over the largest curvature that a visit can have. Only the squared loss always has it.
 STEP, TIGHT_STEP = 0.65, 0.45
 MIXED_EPOCHS = 6  # fewer make SAG unstable; more leave rows unvisited for longer
-HEAVY = 1.5  # a row this much stiffer than the mean is visited more than once in an epoch
+HEAVY = 1.5  # A row whose Lipschitz constant is this many times the mean is visited more often.
 
 # A feature's record: its coefficients, its sums of remembered gradients, and then these.
-FRESH_STEP, AVERAGE_STEP, THRESHOLD, THRESHOLD_NEGATIVE, DECAY = range(5)
+FRESH_STEP, AVERAGE_STEP, THRESHOLD, DECAY, LOWER, UPPER = range(6)
 # A row's record: its remembered slopes, the scores that gave them, and then these.
 TARGET, WEIGHT, SHARE = range(3)
 
@@ -48,20 +47,20 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     X, y, weights, offset = problem.samples
     size, n_scores = problem.shape
     steps, visits = _steps_and_visits(start)
-    steps *= TIGHT_STEP if problem.quadratic else STEP
+    steps *= TIGHT_STEP if problem.loss.constant_hessian else STEP
     schedule = np.repeat(np.arange(len(y), dtype=np.uint32), visits)
     touches = _column_totals(X, visits)
     shares = np.divide(steps, touches, out=np.zeros(size), where=touches > 0)
-    l1, l1_negative, l2 = problem.penalty
+    l1, l2, lower, upper = problem.penalty
 
-    fields = 2 * n_scores + 5  # a dense row vectorises if each field lies together
+    fields = 2 * n_scores + 6  # a dense row vectorises if each field lies together
     features = np.zeros((size, fields), order="F") if X.is_dense() else records(size, fields)
-    features[:, :n_scores] = start.table * (touches > 0)[:, None]
+    features[:, :n_scores] = problem.penalty.clip(start.table * (touches > 0)[:, None])
     constants = features[:, 2 * n_scores :].T
     constants[FRESH_STEP] = steps if unbiased else shares
     constants[AVERAGE_STEP] = shares
     constants[THRESHOLD] = shares * l1
-    constants[THRESHOLD_NEGATIVE] = np.where(shares > 0, shares * l1_negative, 0)
+    constants[LOWER], constants[UPPER] = lower, upper
     constants[DECAY] = 1 / (1 + shares * l2)
     rows = records(len(y), 2 * n_scores + 3)
     rows[:, 2 * n_scores : 2 * n_scores + 3].T[:] = y, weights, 1 / np.maximum(visits, 1)
@@ -79,10 +78,10 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
             for stint in stints(order, X, n_scores)
         )
         table, average = features[:, :n_scores].copy(), features[:, n_scores : 2 * n_scores].copy()
-        value = max(loss + problem.penalty.value(table), 1e-300)
+        value = max(loss + problem.penalty.value(table), TINY)
         point = Point(problem, table)
-        hint = gap(problem.penalty, table[:-1], average, value) / value
-        yield Iterate(point, hint, witness=partial(point.tangent, rows[:, n_scores : 2 * n_scores]))
+        gap = estimate_gap(problem.penalty, table, average[:-1], value)
+        yield Iterate(point, gap / value, dual_scores=rows[:, n_scores : 2 * n_scores])
 
 
 def _orders(schedule: Array, n_epochs: int, shuffler: Shuffler) -> Iterator[Array]:
@@ -101,12 +100,12 @@ def _steps_and_visits(start: Point) -> tuple[Array, Array]:
     X, _, weights, _ = problem.samples
     squares, counts = column_moments(X, weights)[:, 1], _column_totals(X, weights)
     typical = np.divide(squares, counts, out=np.zeros_like(squares), where=counts > 0)
-    curvatures = problem.penalty.l2 + problem.loss.max_curvature / 4 * weights.mean() * typical
+    curvatures = problem.penalty.l2 + problem.loss.lipschitz / 4 * weights.mean() * typical
     scales = np.divide(1, curvatures, out=np.zeros_like(squares), where=typical > 1e-250)
     scales[-1] = problem.intercept * (0.1 * float(scales[:-1] @ squares[:-1]) / counts[-1] or 1)
-    stiffness = problem.loss.max_curvature * weights * (row_norms(X, scales) + scales[-1])
-    limit = min(stiffness.max(), HEAVY * stiffness.sum() / np.count_nonzero(weights)) or 1.0
-    visits = np.maximum(np.ceil(stiffness / limit - 1e-9), weights > 0)
+    constants = problem.loss.lipschitz * weights * (row_norms(X, scales) + scales[-1])
+    limit = min(constants.max(), HEAVY * constants.sum() / np.count_nonzero(weights)) or 1.0
+    visits = np.maximum(np.ceil(constants / limit - 1e-9), weights > 0)
     return scales / limit, visits.astype(np.intp)
 
 
@@ -144,13 +143,13 @@ def _step(
     j: Any, x: float, n: int, classes: range, features: Array, changes: Array, share: float
 ) -> None:
     fresh, average = features[j, 2 * n + FRESH_STEP] * share, features[j, 2 * n + AVERAGE_STEP]
-    above, below = features[j, 2 * n + THRESHOLD], features[j, 2 * n + THRESHOLD_NEGATIVE]
-    decay = features[j, 2 * n + DECAY]
+    threshold, decay = features[j, 2 * n + THRESHOLD], features[j, 2 * n + DECAY]
+    lower, upper = features[j, 2 * n + LOWER], features[j, 2 * n + UPPER]
     for c in classes:
-        news, sums = x * changes[0, c], np.uint64(n + c)
-        moved = features[j, c] - fresh * news - average * features[j, sums]
-        features[j, c] = decay * shrink(moved, above, below)
-        features[j, sums] += news
+        fresh_gradient, sums = x * changes[0, c], np.uint64(n + c)
+        moved = features[j, c] - fresh * fresh_gradient - average * features[j, sums]
+        features[j, c] = prox(moved, threshold, decay, lower, upper)
+        features[j, sums] += fresh_gradient
 
 
 @kernel

@@ -11,34 +11,44 @@ import numpy as np
 from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import entry, span
 from fastlr.matrix.rows import add_scaled
+from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss, evaluate
+from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
-from fastlr.objective.problem import Problem, Samples
+from fastlr.objective.problem import Problem
+from fastlr.runtime import costs
 from fastlr.runtime.jit import inline, kernel
 from fastlr.runtime.types import Array
 from fastlr.solvers.cd.gram import sweep_gram
-from fastlr.solvers.cd.model import Coordinates
 
 MAX_STEPS, MAX_SWEEPS = 16, 200
-MAX_WORK = 5e5  # multiply-adds in one step
+MAX_WORK = 10 * costs.CALL  # A dearer step would not be dwarfed by Python's share.
+USUAL_SWEEPS = 50  # in one step
+FORCING = 1e-5  # A step may leave this share of its decrease.
+FROZEN_GAIN = 1e-3  # After a smaller relative gain, the Hessian no longer changes enough to matter.
+LAST_GAIN = 1e-15  # This is rounding level.
 
 
-def suits_small(problem: Problem) -> bool:
-    size, width = problem.shape
-    if problem.on_cluster or width > 1 or problem.has_free_features:
-        return False
-    return (problem.n_entries + 50 * size) * size < MAX_WORK
+def suits_small_newton(problem: Problem) -> bool:
+    return problem.shape[1] == 1 and not (problem.on_cluster or problem.has_unpenalised)
 
 
-def small(start: Point, settings: Settings) -> Iterator[Iterate]:
+def is_small(problem: Problem) -> bool:
+    size = problem.shape[0]
+    work = (problem.n_entries + USUAL_SWEEPS * size) * size
+    return work < MAX_WORK and suits_small_newton(problem)
+
+
+def small_newton(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem, size = start.problem, len(start.table)
     tables, gains = np.empty((MAX_STEPS, size)), np.empty(MAX_STEPS)
-    sums, row, terms = np.empty((size + 1, size)), np.zeros((1, size)), np.empty((3, 1, 1))
-    at = Coordinates(start.table[:, 0].copy(), sums[-1], *problem.penalty)
+    scratch = np.empty((size + 1, size)), np.zeros((1, size)), np.empty((3, 1, 1))
     order = np.arange(size - (not problem.intercept), dtype=np.uint32)
-    taken = _newton(problem.samples, problem.loss, at, order, sums, row, terms, tables, gains)
+    model = problem.samples, problem.loss, problem.loss.constant_hessian, problem.penalty
+    taken = _newton(*model, start.table[:, 0].copy(), order, *scratch, tables, gains)
     for step, gain in enumerate(gains[:taken].tolist(), 1):
-        yield Iterate(Point(problem, tables[step - 1, :, None]), gain, can_polish=step < taken)
+        point = Point(problem, tables[step - 1, :, None])
+        yield Iterate(point, gain, can_polish=step < taken, route="cd/small")
 
 
 @inline
@@ -75,7 +85,9 @@ def _linearise(
 def _newton(
     rows: Samples,
     loss: Loss,
-    at: Coordinates,
+    constant: bool,
+    penalty: Penalty,
+    x: Array,
     order: Array,
     sums: Array,
     row: Array,
@@ -84,21 +96,21 @@ def _newton(
     gains: Array,
 ) -> int:
     """Record each step's table and relative gain. Return their number, or 0 on failure."""
-    constant, curved = loss.max_curvature == 1, True
+    curved = True
     for step in range(MAX_STEPS):
-        value = _linearise(rows, loss, at.x, curved, sums, row, terms)
+        value = _linearise(rows, loss, x, curved, sums, row, terms)
         decrease = 0.0
         for count in range(1, MAX_SWEEPS + 1):
-            gain = abs(sweep_gram(at, order, sums, at.initial_gradient))
+            gain = abs(sweep_gram(penalty, x, order, sums, sums[-1]))
             decrease += gain
-            if count * gain <= 1e-5 * decrease + 1e-22 * value:
+            if count * gain <= FORCING * decrease + LAST_GAIN**1.5 * value:
                 break
         else:
             return 0
-        for j in range(len(at.x)):
-            tables[step, j] = at.x[j]
+        for j in range(len(x)):
+            tables[step, j] = x[j]
         gains[step] = decrease / value
-        if gains[step] < 1e-15:
+        if gains[step] < LAST_GAIN:
             return step + 1
-        curved = gains[step] > 1e-3 and not constant
+        curved = gains[step] > FROZEN_GAIN and not constant
     return 0

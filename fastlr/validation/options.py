@@ -100,7 +100,7 @@ def check_options(
         penalty_factor=penalty_factor,
         standardize=check_flag(standardize, "standardize"),
         positive=check_flag(positive, "positive"),
-        solver=check_choice(solver, "solver", registry.METHODS),
+        solver=check_choice(solver, "solver", registry.SOLVERS),
         tol=check_number(tol, "tol"),
         max_iter=None if max_iter is None else check_integer(max_iter, "max_iter", 0),
         selection=check_choice(selection, "selection", _SELECTIONS),

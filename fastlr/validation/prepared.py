@@ -6,33 +6,27 @@ import numpy as np
 
 from fastlr.matrix.columns import (
     ByColumns,
-    column_counts,
     drop_empty_columns,
     drop_zeros,
     select_rows,
 )
 from fastlr.matrix.layouts import (
-    CsrRows,
     DenseRows,
     Layout,
-    OnesRows,
-    dense_rows,
-    frozen,
     n_entries,
     n_rows,
 )
 from fastlr.matrix.shards import LocalShards, Shards
-from fastlr.objective.problem import Samples, Sizes
-from fastlr.runtime.lazy import lazy
+from fastlr.objective.data import Samples, Sizes
+from fastlr.runtime import costs
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask, refuse_dask
 from fastlr.validation.frames import column_labels
 from fastlr.validation.matrix import check_matrix, check_precisions
+from fastlr.validation.shifts import SAMPLE_ROWS, find_shifts, shift_columns
 
-SAMPLE_ROWS = 33
-THREADED_GRAM_SIDE = 80  # from here a dense Gram matrix is work enough to gain from threads
-FAR_FROM_ZERO = 100  # a column's size over its spread; the square of it is lost in a Gram matrix
+THREADED_GRAM_SIDE = 80  # From here a dense Gram matrix is work enough to gain from threads.
 
 
 class Prepared:
@@ -46,6 +40,12 @@ class Prepared:
         The shape of X.
     column_labels : ndarray of object, or None
         The labels of the columns, if X is a data frame.
+
+    Examples
+    --------
+    >>> A = fastlr.prepare([[0.0], [1.0], [2.0], [3.0]])
+    >>> A.shape, fastlr.solve(A, [0, 1, 0, 1]).converged
+    ((4, 1), True)
     """
 
     on_cluster = False
@@ -65,17 +65,12 @@ class Prepared:
     def _keep(self, layout: Layout, columns: Array | slice) -> None:
         self.layout = layout
         self.columns = columns  # of X, that `layout` keeps
-        self._by_columns: dict[bool, ByColumns] = {}
         # Work on columns only matters when they are many beside the entries.
         if not isinstance(layout, DenseRows) and 4 * layout.n_columns > n_entries(layout):
             self.layout, kept = drop_empty_columns(layout)
             self.columns = kept if isinstance(columns, slice) else columns[kept]
-
-    @lazy
-    def shifted(self) -> tuple[Layout, Array | None]:
-        """The layout with far-off columns, such as Unix times, moved to zero; and the shifts."""
-        shifts = find_shifts(self.layout)
-        return self.layout if shifts is None else shift_columns(self.layout, shifts), shifts
+        self._by_columns = ByColumns(self.layout)
+        self._shifted: tuple[Array, Layout, ByColumns] | None = None  # the last copy, by its shifts
 
     @property
     def n_columns(self) -> int:
@@ -91,7 +86,7 @@ class Prepared:
     def local_entries(self) -> int:
         """The work of a pass in this process, in sparse entries. Dense ones go quicker."""
         narrow = isinstance(self.layout, DenseRows) and min(self.shape) < THREADED_GRAM_SIDE
-        return n_entries(self.layout) // (3 if narrow else 1)
+        return n_entries(self.layout) // (costs.DENSE_SPEED if narrow else 1)
 
     def blocks(self, y: Any, sample_weight: Any, offset: Any) -> Shards:
         """Return `Samples` for each block of rows, with these vectors as yet unchecked."""
@@ -99,12 +94,23 @@ class Prepared:
 
     def shift(self, blocks: Shards) -> tuple[Shards, Array | None]:
         """Return the blocks with their far-off columns moved to zero, and the shifts."""
-        X, shifts = self.shifted
-        return blocks if shifts is None else blocks.apply(lambda rows: rows._replace(X=X)), shifts
+        assert isinstance(blocks, LocalShards)
+        [samples] = blocks.parts
+        shifts = find_shifts(self.layout, samples.weights)
+        if shifts is None:
+            return blocks, None
+        known = self._shifted
+        if known is None or not np.array_equal(shifts, known[0]):
+            X = shift_columns(self.layout, shifts)
+            known = self._shifted = shifts, X, ByColumns(X)
+        return LocalShards([samples._replace(X=known[1])], blocks.pool), shifts
 
     def by_columns(self, X: Layout) -> ByColumns:
-        """Return the shared transpose of `layout` or of the shifted one."""
-        return self._by_columns.setdefault(X is self.layout, ByColumns(X))
+        """Return the transpose of `layout` or of a shifted one, which fits share if they can."""
+        known = self._shifted
+        if X is self.layout:
+            return self._by_columns
+        return known[2] if known and X is known[1] else ByColumns(X)
 
 
 class PreparedRows(Prepared):
@@ -117,56 +123,9 @@ class PreparedRows(Prepared):
         self._keep(select_rows(whole.layout, rows), whole.columns)
 
 
-def shift_columns(X: Layout, shifts: Array) -> Layout:
-    """Subtract `shifts`, which are zero for the columns that some row does not store."""
-    if isinstance(X, DenseRows):
-        return dense_rows(X.values - shifts)
-    assert isinstance(X, CsrRows)
-    stored = slice(n_entries(X))
-    return X._replace(values=frozen(X.values[stored] - shifts[X.indices[stored]]))
-
-
-def _sample_rows(X: Layout) -> Array:
-    return np.arange(SAMPLE_ROWS) * n_rows(X) // SAMPLE_ROWS
-
-
 def _is_mostly_zeros(X: DenseRows) -> bool:
     """A dense pass is about four times faster per entry; a small one is quick either way."""
-    if n_entries(X) < 100_000:
+    if n_entries(X) < 2 * costs.CALL:
         return False
-    return bool(4 * np.count_nonzero(X.values[_sample_rows(X)]) < SAMPLE_ROWS * X.n_columns)
-
-
-def find_shifts(X: Layout) -> Array | None:
-    """Find, in a sample of rows, the columns that are large beside their own spread."""
-    if isinstance(X, OnesRows):
-        return None
-    rows = _sample_rows(X)
-    if isinstance(X, DenseRows):
-        columns, sample = np.arange(X.n_columns), X.values[rows]
-    else:
-        columns, sample = _shared_entries(X, rows)
-    if not len(columns):
-        return None
-    low, middle, high = np.sort(sample, axis=0)[[2, SAMPLE_ROWS // 2, -3]].astype(np.float64)
-    # A constant of ordinary size, such as a column of ones, is not worth a copy of X.
-    far = np.abs(middle) > FAR_FROM_ZERO * np.where(high > low, high - low, 1.0)
-    if far.any() and isinstance(X, CsrRows):
-        far &= column_counts(X)[columns] == n_rows(X)
-    if not far.any():
-        return None
-    shifts = np.zeros(X.n_columns)
-    shifts[columns[far]] = middle[far]
-    return shifts
-
-
-def _shared_entries(X: CsrRows, rows: Array) -> tuple[Array, Array]:
-    """Return the columns that all these rows store, and the rows' values in them."""
-    starts = X.indptr[rows].astype(np.intp)
-    lengths = X.indptr[rows + 1].astype(np.intp) - starts
-    stored = np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-    stored = stored[np.argsort(X.indices[stored])]
-    columns = X.indices[stored]
-    last = len(rows) - 1
-    firsts = np.flatnonzero(columns[last:] == columns[: max(len(columns) - last, 0)])
-    return columns[firsts], X.values[stored[firsts + np.arange(len(rows))[:, None]]]
+    sample = X.values[np.arange(SAMPLE_ROWS) * n_rows(X) // SAMPLE_ROWS]
+    return bool(4 * np.count_nonzero(sample) < sample.size)

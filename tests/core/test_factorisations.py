@@ -6,15 +6,13 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 import fastlr
-from fastlr.linalg import active_set as face
-from fastlr.linalg import sparse_cholesky as elimination
-from fastlr.linalg.low_rank import MOST_PEAK, Sketch
-from fastlr.linalg.sparse_cholesky import Elimination
-from fastlr.matrix.column_subset import Chosen, exact_columns
+from fastlr.linalg import active_set
+from fastlr.linalg.low_rank import MAX_DOMINANCE, DiagonalPlusLowRank
+from fastlr.linalg.sparse_cholesky import SparseCholesky
+from fastlr.matrix.column_subset import exact_columns
 from fastlr.matrix.columns import ByColumns
 from fastlr.objective.penalty import Penalty
 from fastlr.runtime.threads import Pool
-from fastlr.solvers.cd import hessians
 from tests.reference import Reference, draw_targets
 
 
@@ -24,19 +22,13 @@ def one_hot(seed, n=300, sizes=(120, 50, 6), valued=False):
     return sp.csr_array(X * rng.normal(size=X.shape) if valued else X), rng
 
 
-def spy(monkeypatch, owner, name):
-    results, function = [], getattr(owner, name)
-    monkeypatch.setattr(owner, name, lambda *args: results.append(function(*args)) or results[-1])
-    return results
-
-
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("valued", [False, True])
 def test_elimination_solves_the_system(valued, intercept):
     X, rng = one_hot(0, valued=valued)
     curvatures = rng.random(X.shape[0]) * (rng.random(X.shape[0]) < 0.9)
     ridge = np.append(rng.random(X.shape[1]) + 0.01, 0)
-    factor = Elimination.attempt(fastlr.prepare(X).layout, curvatures, ridge, intercept)
+    factor = SparseCholesky.attempt(fastlr.prepare(X).layout, curvatures, ridge, intercept)
     assert 1 < len(factor.core) < X.shape[1] / 2
     A = np.column_stack([X.toarray(), np.ones(X.shape[0])])[:, : X.shape[1] + intercept]
     right = np.append(rng.normal(size=X.shape[1]), intercept)
@@ -48,71 +40,67 @@ def test_elimination_solves_the_system(valued, intercept):
 def test_elimination_gives_up_on_rare_columns_that_all_meet():
     columns = np.random.default_rng(0).integers([0, 1500], [1500, 3000], size=(15_000, 2))
     X = sp.csr_array((np.ones(columns.size), columns.ravel(), 2 * np.arange(15_001)))
-    assert Elimination.attempt(fastlr.prepare(X).layout, X.data[::2], X.data[:3001], True) is None
+    assert (
+        SparseCholesky.attempt(fastlr.prepare(X).layout, X.data[::2], X.data[:3001], True) is None
+    )
 
 
-@pytest.mark.parametrize("stint", [1, face.STINT_ENTRIES])
+@pytest.mark.parametrize("chunk", [1, active_set.STINT_ENTRIES])
 @pytest.mark.parametrize("seed", range(8))
-def test_face_meets_the_optimality_conditions(seed, stint, monkeypatch):
-    monkeypatch.setattr(face, "STINT_ENTRIES", stint)
+def test_active_set_meets_the_optimality_conditions(seed, chunk, monkeypatch):
+    monkeypatch.setattr(active_set, "STINT_ENTRIES", chunk)
     rng = np.random.default_rng(seed)
     A = rng.normal(size=(15, 20))
     A = np.hstack([A, A[:, :5]])  # more columns than rows, and twins
-    hessian, pull = A.T @ A, A.T @ rng.normal(size=15)
+    hessian, right = A.T @ A, A.T @ rng.normal(size=15)
     l1, l2 = np.append(0, np.ones(24)), np.full(25, seed % 2 / 10)
-    penalty = Penalty(l1, np.where(np.arange(25) % 7 == 3, np.inf, l1), l2)
-    x = rng.random(25) * (rng.random(25) < 0.3)
-    gradient, kept = hessian @ x - pull, face.Face(hessian, penalty, x)
+    lower = np.choose(np.arange(25) % 4, [-np.inf, 0, -0.1, 0.05])
+    upper = np.where(np.arange(25) % 3 == 1, 0.2, np.inf)
+    penalty = Penalty(l1, l2, lower, upper)
+    x = np.clip(rng.random(25) * (rng.random(25) < 0.3), lower, upper)
+    gradient, kept = hessian @ x - right, active_set.ActiveSet(hessian, penalty, x)
     for strength in (2.0, 0.3, 1.0):
-        scaled = Penalty(strength * penalty.l1, strength * penalty.l1_negative, l2)
+        scaled = penalty._replace(l1=strength * l1)
         kept.descend(hessian, scaled, x, gradient)
-        assert_allclose(gradient, hessian @ x - pull, atol=1e-8)
+        assert_allclose(gradient, hessian @ x - right, atol=1e-8)
         column = x[:, None]
         assert_allclose(scaled.proximal(column - gradient[:, None], 1.0), column, atol=1e-8)
 
 
-def test_sketch_inverts_the_matrix_that_it_stands_for():
+def test_low_rank_preconditioner_inverts_the_matrix_that_it_stands_for():
     X, rng = one_hot(1, n=60, sizes=(30, 10), valued=True)
     X = X[:, np.flatnonzero(abs(X).sum(axis=0))]
     curvatures, means = rng.random((1, 60)), rng.random(X.shape[1])
     A = X.toarray() * np.sqrt(curvatures.T)
-    spreads = np.square(A).sum(axis=0) / MOST_PEAK + 0.1
-    peaks = np.where(np.abs(A) == np.abs(A).max(axis=0), A, 0)
-    matrix = peaks.T @ peaks
+    spreads = np.square(A).sum(axis=0) / MAX_DOMINANCE + 0.1
+    dominant = np.where(np.abs(A) == np.abs(A).max(axis=0), A, 0)
+    matrix = dominant.T @ dominant
     np.fill_diagonal(matrix, spreads)
     chosen = exact_columns(ByColumns(fastlr.prepare(X).layout), Pool()).take(np.arange(len(means)))
     right = rng.normal(size=len(means))
-    solution = Sketch(chosen.columns, curvatures, spreads, means).solve(right)
+    solution = DiagonalPlusLowRank(chosen.columns, curvatures, spreads, means).solve(right)
     assert_allclose((matrix + np.outer(means, means)) @ solution, right)
 
 
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("loss", ["logistic", "squared"])
-def test_weak_l2_on_one_hot_data_is_factored_and_optimal(loss, intercept, monkeypatch):
-    factors = spy(monkeypatch, Elimination, "attempt")
+def test_weak_l2_on_one_hot_data_is_factored_and_optimal(loss, intercept):
     X, rng = one_hot(2)
     y, options = draw_targets(X, loss, rng), {"l2": 1e-4, "intercept": intercept}
     options["sample_weight"] = rng.lognormal(sigma=3, size=len(y))
     fit = fastlr.solve(X, y, loss, solver="newton-cg", **options)
-    assert any(factors)
+    assert "newton-cg/sparse-cholesky" in fit.route
     assert fit.converged
     assert Reference(X, y, loss, **options).error(fit.coef, fit.intercept) <= 1e-6
 
 
-@pytest.mark.parametrize("route", ["columns", "elimination", "failed elimination"])
+@pytest.mark.parametrize("route", ["cd/columns", "cd/sparse-cholesky", "cd/matrix-free", "cd/qr"])
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"l2": 1e-5}, {"positive": True}])
-def test_weak_l1_on_pruned_columns_is_optimal(options, route, monkeypatch):
-    monkeypatch.setattr(hessians, "_gram_cost", lambda *_: np.inf)
-    monkeypatch.setattr(
-        hessians, "elimination_cost", lambda *_: np.inf if route == "columns" else 3e5
-    )
-    monkeypatch.setattr(elimination, "SURPRISE", np.inf if route == "elimination" else 0)
-    factors, copies = spy(monkeypatch, Elimination, "attempt"), spy(monkeypatch, Chosen, "pruned")
+def test_weak_l1_on_one_hot_data_is_optimal(options, route):
     X, rng = one_hot(3, n=150, sizes=(50, 20, 4))
     y = draw_targets(X, "logistic", rng)
     options = {"l1": 1e-2, "l2": 0.0, "sample_weight": rng.random(150) < 0.6} | options
-    fit = fastlr.solve(X, y, solver="cd", **options)
-    assert copies
-    assert any(factors) == (route == "elimination")
+    fit = fastlr.solve(X, y, solver=route, **options)
+    assert fit.route == (route,)
     assert fit.converged
     assert Reference(X, y, **options).error(fit.coef, fit.intercept) <= 1e-6

@@ -67,8 +67,8 @@ def test_hessian(matrix, width):
     np.testing.assert_allclose(curvature.hessian(X, curvatures), expected, atol=1e-12)
     product = curvature.hessian_product(X, curvatures, direction)
     np.testing.assert_allclose(product.ravel(), expected @ direction.ravel(), atol=1e-12)
-    bend = curvature.bend(curvatures, A @ direction)
-    assert bend == pytest.approx(direction.ravel() @ expected @ direction.ravel())
+    quadratic_form = curvature.quadratic_form(curvatures, A @ direction)
+    assert quadratic_form == pytest.approx(direction.ravel() @ expected @ direction.ravel())
     np.testing.assert_allclose(
         curvature.mean_diagonals(curvatures), np.einsum("icc->i", rows) / width
     )

@@ -1,7 +1,6 @@
 """Inputs on which other solvers are silently wrong, hang or crash."""
 
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 import fastlr
-from fastlr.solvers import auto
-from fastlr.solvers.cd import hessians
-from fastlr.solvers.registry import METHODS
+from fastlr.solvers.registry import L2, METHODS, SMOOTH
 from tests.reference import Reference, make_data
 
 N, P = 150, 8
@@ -86,25 +83,18 @@ def assert_solved(X, y, loss="logistic", solver="auto", **problem):
     return fit
 
 
-@pytest.fixture(params=["tiny", "narrow", "wide"])
-def route(request, monkeypatch):
-    """Send small data the way that larger data goes. Wide data has no room for a Gram matrix."""
-    if request.param != "tiny":
-        monkeypatch.setattr(auto, "small", lambda *_: iter(()))
-        monkeypatch.setattr(auto.covariance, "pays", lambda *_: False)
-    if request.param == "wide":
-        for module in auto, hessians:
-            monkeypatch.setattr(module, "memory", SimpleNamespace(fits=lambda _: False))
+# The routes by which `auto` takes tiny data, narrow data, and data too wide for a Gram matrix.
+ROUTES = {"l2": ["auto", "newton-cholesky", "newton-cg"], "l1": ["auto", "cd/gram", "cd/columns"]}
 
 
-@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("route", range(3))
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("name", HARD)
-def test_auto_is_right(name, loss, penalty):
+def test_default_routes_are_right(name, loss, penalty, route):
     problem, reference = hard_problem(name, loss, penalty)
     for X in problem["X"], sp.csr_array(problem["X"]):
-        fit = fastlr.solve(**problem | {"X": X})
+        fit = fastlr.solve(**problem | {"X": X}, solver=ROUTES[penalty][route])
         assert fit.converged
         assert error(reference, fit) <= 1e-6
 
@@ -112,9 +102,9 @@ def test_auto_is_right(name, loss, penalty):
 @pytest.mark.parametrize("solver", [name for name in METHODS if name != "auto"])
 @pytest.mark.parametrize("name", HARD)
 def test_named_solver_is_right_or_says_not(name, solver):
-    for penalty in PENALTIES if METHODS[solver].takes_l1 else ["l2"]:
+    for penalty in PENALTIES if SMOOTH not in METHODS[solver].needs else ["l2"]:
         problem, reference = hard_problem(name, "logistic", penalty)
-        if np.all(problem["l2"]) or not METHODS[solver].needs_l2:
+        if np.all(problem["l2"]) or L2 not in METHODS[solver].needs:
             X = sp.csr_array(problem["X"])
             fit = fastlr.solve(**problem | {"X": X}, solver=solver, max_iter=30)
             assert np.isfinite(fit.coef).all()

@@ -12,7 +12,7 @@ from scipy.special import expit, softmax
 
 import fastlr
 from fastlr.estimators.prediction import linear_scores
-from fastlr.solvers.registry import METHODS
+from fastlr.solvers.registry import METHODS, SMOOTH
 from fastlr.validation.matrix import check_operand
 
 seeded = settings(
@@ -121,7 +121,7 @@ def test_optimality_conditions_hold(problem):
 @settings(seeded, max_examples=150)
 @given(problems(["logistic", "softmax"]), st.sampled_from(list(METHODS)))
 def test_every_solver_is_honest_and_writes_to_no_input(problem, solver):
-    if not METHODS[solver].takes_l1:
+    if not SMOOTH not in METHODS[solver].needs:
         problem |= {"l1": 0.0, "positive": False}
     problem["X"] = sp.csr_array(problem["X"])
     assume((problem["X"].data != 1).any())  # all ones would compile every solver once more

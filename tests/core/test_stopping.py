@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fastlr
-from fastlr.solvers.registry import METHODS
+from fastlr.solvers.registry import METHODS, SMOOTH
 from tests.core.problems import KINDS, draw_problem
 from tests.reference import Reference, make_data
 
@@ -34,7 +34,7 @@ def test_no_solver_understates_its_error(kind, seed):
     reference = Reference(X, y, **problem)
     nearby = fastlr.solve(X, y, **problem | {"l1": 1.1 * problem["l1"], "l2": 1.1 * problem["l2"]})
     for solver, method in METHODS.items():
-        if smooth or method.takes_l1:
+        if smooth or SMOOTH not in method.needs:
             for tol, start in (1e-6, None), (1e-3, nearby):
                 limit = 10 if solver == "admm" else 100
                 options = {"solver": solver, "tol": tol, "start": start, "max_iter": limit}

@@ -55,7 +55,7 @@ def test_unsorted_read_only_csr_is_shared_not_copied(dtype, index_dtype, tmp_pat
     for part, kind in {"data": dtype, "indices": index_dtype, "indptr": index_dtype}.items():
         np.save(tmp_path / part, getattr(matrix, part).astype(kind))
         setattr(matrix, part, np.load(tmp_path / f"{part}.npy", mmap_mode="r"))
-    layout = fastlr.prepare(matrix).shifted[0]
+    layout = fastlr.prepare(matrix).layout
     assert np.shares_memory(layout.values, matrix.data)
     assert np.shares_memory(layout.indices, matrix.indices)
     assert_array_equal(to_dense(layout), DENSE)

@@ -8,9 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr.multifit import screening
 from fastlr.runtime import threads
-from fastlr.solvers import covariance
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "softmax", "squared"]
@@ -61,9 +59,8 @@ def test_grid_starts_where_the_first_coefficient_enters(loss, awkward, options):
 
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("solver", ["auto", "cd"])
+@pytest.mark.parametrize("solver", ["auto", "cd/screening"])
 def test_screened_path_on_threads_is_optimal(solver, loss, positive, monkeypatch):
-    monkeypatch.setattr(screening, "MIN_ENTRIES", 0)
     monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
     X, y = make_data(loss, p=40)
     factors = np.append(0, np.linspace(0.5, 2, 39))
@@ -72,6 +69,7 @@ def test_screened_path_on_threads_is_optimal(solver, loss, positive, monkeypatch
     options["solver"] = solver
     path = fastlr.path(X, y, loss, **options, **data)
     assert path.converged
+    assert solver == "auto" or any("cd/screening" in fit.route for fit in path)
     for k in (3, 20, 49):
         l1, l2 = np.multiply.outer([0.9, 0.1], path.strengths[k] * factors)
         reference = Reference(X, y, loss, l1=l1, l2=l2, **data)
@@ -79,12 +77,13 @@ def test_screened_path_on_threads_is_optimal(solver, loss, positive, monkeypatch
     assert_array_equal(path.coef.data, fastlr.path(X, y, loss, **options, **data).coef.data)
 
 
-def test_screening_admits_a_column_that_the_strong_rule_misses(monkeypatch):
-    monkeypatch.setattr(screening, "MIN_ENTRIES", 0)
+def test_screening_admits_a_column_that_the_strong_rule_misses():
     signal, noise, *others = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 8)))[0].T
     # The second column is orthogonal to y, and matters only once the first is in use.
     X = np.column_stack([signal + noise, 50 * noise, *others])
-    path = fastlr.path(X, signal, "squared", strengths=[1, 0.9], intercept=False, solver="cd")
+    path = fastlr.path(
+        X, signal, "squared", strengths=[1, 0.9], intercept=False, solver="cd/screening"
+    )
     assert path[1].coef[1] < 0
     reference = Reference(X, signal, "squared", l1=0.9, l2=0, intercept=False)
     assert reference.error(path[1].coef, 0) <= 1e-6
@@ -92,15 +91,13 @@ def test_screening_admits_a_column_that_the_strong_rule_misses(monkeypatch):
 
 @pytest.mark.parametrize("intercept", [False, True])
 @pytest.mark.parametrize("noise", [1, 1e-7])
-def test_tall_least_squares_is_optimal_from_its_covariances(noise, intercept, monkeypatch):
-    rng, built = np.random.default_rng(0), []
-    build = covariance.Covariances
-    monkeypatch.setattr(covariance, "Covariances", lambda *args: built.append(1) or build(*args))
+def test_tall_least_squares_is_optimal_from_its_normal_equations(noise, intercept):
+    rng = np.random.default_rng(0)
     X = rng.normal(size=(400, 5)) * [1, 1e4, 1e-2, 0, 1] + [300, 0, 0, 0, 0]
     data = awkward_options("squared", 400) | {"intercept": intercept}
     y = X @ [1, 1e-4, 50, 0, 0] + data["offset"] + noise * rng.normal(size=400)
     path = fastlr.path(X, y, "squared", strengths=[1e3, 10, 1e-2, 1e-5], l1_ratio=0.9, **data)
-    assert built
+    assert "cd/normal-equations" in path[0].route
     assert path.converged
     for strength, fit in zip(path.strengths, path, strict=True):
         reference = Reference(X, y, "squared", l1=0.9 * strength, l2=0.1 * strength, **data)

@@ -1,5 +1,5 @@
-"""Coordinate descent on a working set, inside a Newton model (after Yuan, Ho and Lin's newGLMNET).
+"""Proximal Newton on a working set, by coordinate descent (after Yuan, Ho and Lin's newGLMNET).
 
-`outer` chooses the coordinates and minimises the `model` over them, and `gram` and `columns`
-are the two ways of holding its Hessian.
+`newton` chooses the coordinates and minimises a `subproblem` over them. The other files are the
+ways of holding its Hessian.
 """

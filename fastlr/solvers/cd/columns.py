@@ -1,22 +1,29 @@
 """The model's Hessian as the columns of X and the rows' curvatures: for large working sets."""
 
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.linalg.cholesky import conjugate_gradient
-from fastlr.linalg.low_rank import Sketch
-from fastlr.matrix.column_subset import Chosen, Columns, dot_column, next_column, packed_columns
+from fastlr.linalg.cg import Operator
+from fastlr.linalg.low_rank import DiagonalPlusLowRank
+from fastlr.matrix.column_subset import (
+    Columns,
+    ColumnSubset,
+    dot_column,
+    next_column,
+    packed_columns,
+)
 from fastlr.matrix.layouts import entry, span
 from fastlr.matrix.rows import walk
 from fastlr.objective.hessian import TINY, row_diagonals
+from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
 from fastlr.runtime.jit import inline, kernel
 from fastlr.runtime.types import Array
-from fastlr.solvers.cd.model import Coordinates, Model, targets_on_face, update
+from fastlr.solvers.cd.subproblem import IterativeSubproblem, update
 
 PRUNING_PASSES = 6  # what it costs to copy the columns without their negligible entries
+LEAST_BUDGET = 24  # Fewer passes would not get one linear solve under way.
 
 
 class RowTerms(NamedTuple):
@@ -29,7 +36,7 @@ class RowTerms(NamedTuple):
     coupling: Array
 
 
-class ColumnModel(Model):
+class ColumnSubproblem(IterativeSubproblem):
     """Counts in `passes` how often it has read its columns, of which it may use `budget`.
 
     If it is `expected` to take many, it first drops the entries whose part in their column's
@@ -37,11 +44,13 @@ class ColumnModel(Model):
     penalty has left far from the boundary.
     """
 
+    route = "cd/columns"
+
     def __init__(
         self, point: Point, working_set: Array, budget: float, expected: float, negligible: float
     ) -> None:
         super().__init__(point, working_set)
-        self.passes, self._budget = 1, budget
+        self.passes, self._budget = 1, max(budget, LEAST_BUDGET)
         by_row = point.per_row("curvatures")
         curvatures = shares = np.ascontiguousarray(by_row.T)
         if len(curvatures) > 1:
@@ -49,69 +58,55 @@ class ColumnModel(Model):
         self._rows = RowTerms(curvatures, np.zeros(shares.shape), shares, np.zeros(len(by_row)))
 
         diagonals = self._diagonals = np.ascontiguousarray(row_diagonals(by_row).T)
-        source, pool = point.problem.by_columns, point.problem.pool
-        self._chosen = packed_columns(source, self.features, self.classes, pool)
-        sums, self.diagonal = self._chosen.dots(diagonals, squares=True)
-        if expected > PRUNING_PASSES and len(curvatures) == 1 and not self._chosen.is_dense:
+        source, pool = point.problem.data.by_columns, point.problem.pool
+        self._columns = packed_columns(source, self.features, self.classes, pool)
+        sums, self.diagonal = self._columns.dots(diagonals, squares=True)
+        if expected > PRUNING_PASSES and len(curvatures) == 1 and not self._columns.is_dense:
             flat = np.count_nonzero(curvatures < negligible * curvatures.mean()) / len(by_row)
             if expected * flat > PRUNING_PASSES:
-                limits = negligible * self.diagonal / self._chosen.counts * ~self.is_intercept
-                self._chosen = self._chosen.pruned(curvatures[0], limits)
-                [sums] = self._chosen.dots(diagonals)
+                limits = negligible * self.diagonal / self._columns.counts * ~self.is_intercept
+                self._columns = self._columns.pruned(curvatures[0], limits)
+                [sums] = self._columns.dots(diagonals)
         self._totals = diagonals.sum(axis=1) + TINY
         self._means = sums / self._totals[self.classes]
         self._spreads = np.maximum(self.diagonal - self._means * sums, 1e-6 * self.diagonal)
         self._centred = point.problem.intercept and len(curvatures) == 1
 
-    @property
-    def exhausted(self) -> bool:
+    def is_exhausted(self) -> bool:
         return self.passes > self._budget
 
     def sweep(self, order: Array) -> float:
         self.passes += 2
-        at, columns, rows = self.coordinates, self._chosen.columns, self._rows
+        at = self.penalty, self.x, self.initial_gradient
+        columns, rows = self._columns.columns, self._rows
         if not self._centred:
-            return _sweep(at, order, columns, rows, self.diagonal, self._means, 0.0, 0.0)[0]
+            return _sweep(*at, order, columns, rows, self.diagonal, self._means, 0.0, 0.0)[0]
         # The intercept is the last coordinate. It follows every other one, and is applied once.
         total = self._totals[0]
-        shift = -(at.initial_gradient[-1] + rows.curved.sum()) / total
+        shift = -(self.initial_gradient[-1] + rows.curved.sum()) / total
         features = order[order < len(self.x) - 1]
-        gain, final = _sweep(at, features, columns, rows, self._spreads, self._means, total, shift)
+        gain, final = _sweep(*at, features, columns, rows, self._spreads, self._means, total, shift)
         self.x[-1] += final
         rows.curved[0] += final * rows.curvatures[0]
         return gain + total * shift**2 / 2
 
     def gradient(self) -> Array:
-        return self.coordinates.initial_gradient + self._slopes(self._chosen, self._rows.curved)
+        return self.initial_gradient + self._slopes(self._columns, self._rows.curved)
 
-    def descend_on_support(self, gradient: Array, accuracy: float) -> None:
-        """Conjugate gradients, until the coefficients that change sign would spoil the gain."""
-        face, slopes, signs = self.support(gradient)
-        chosen, x = self._chosen.take(face), self.x[face]
-        ridge = (self.penalty.l2 + 1e-12 * self.diagonal)[face]
-        curvatures = self.diagonal[face] + ridge
+    def operators(self, indices: Array, ridge: Array) -> tuple[Operator, Operator]:
+        subset, spreads = self._columns.take(indices), self._spreads[indices] + ridge
+        means = (self._means * np.sqrt(self._totals)[self.classes])[indices]
+        preconditioner = DiagonalPlusLowRank(subset.columns, self._diagonals, spreads, means)
+        return lambda d: self._slopes(subset, self._curved(subset, d)), preconditioner.solve
 
-        def product(direction: Array) -> Array:
-            return self._slopes(chosen, self._curved(chosen, direction)) + ridge * direction
-
-        means = (self._means * np.sqrt(self._totals)[self.classes])[face]
-        sketch = Sketch(chosen.columns, self._diagonals, self._spreads[face] + ridge, means)
-        allowed = int(min(max(self._budget - self.passes, 20) / 2, 1e6))
-        steps = islice(conjugate_gradient(product, sketch.solve, -slopes), allowed)
-        for target in targets_on_face(steps, x, signs, curvatures, accuracy):
-            if self._move(chosen, face, target, slopes, ridge):
-                return
-
-    def _move(
-        self, chosen: Chosen, face: Array, target: Array, slopes: Array, ridge: Array
-    ) -> bool:
-        """Take the coordinates of the `face` to `target`, if the model is lower there."""
-        move = target - self.x[face]
-        change = self._curved(chosen, move)
-        bend = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))
-        lower = bool(slopes @ move + (bend + ridge @ move**2) / 2 < 0)
+    def try_move(self, indices: Array, target: Array, slopes: Array) -> bool:
+        subset, ridge = self._columns.take(indices), self.penalty.l2[indices]
+        move = target - self.x[indices]
+        change = self._curved(subset, move)
+        curvature = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))
+        lower = bool(slopes @ move + (curvature + ridge @ move**2) / 2 < 0)
         if lower:
-            self.x[face] = target
+            self.x[indices] = target
             self._rows.curved[:] += change
             self._rows.coupling[:] = self._rows.curved.sum(axis=0)
         return lower
@@ -119,16 +114,16 @@ class ColumnModel(Model):
     def _couple(self, curved: Array) -> Array:
         return curved if len(curved) == 1 else curved - self._rows.shares * curved.sum(axis=0)
 
-    def _curved(self, chosen: Chosen, amounts: Array) -> Array:
+    def _curved(self, subset: ColumnSubset, amounts: Array) -> Array:
         """Return the curvatures times the change in the scores that `amounts` of each make."""
         self.passes += 1
-        changes = chosen.combine(amounts, len(self._totals))
+        changes = subset.combine(amounts, len(self._totals))
         return np.multiply(changes, self._rows.curvatures, out=changes)
 
-    def _slopes(self, chosen: Chosen, curved: Array) -> Array:
+    def _slopes(self, subset: ColumnSubset, curved: Array) -> Array:
         """Return what such a change adds to the gradient."""
         self.passes += 1
-        return chosen.dots(self._couple(curved))[0]
+        return subset.dots(self._couple(curved))[0]
 
 
 @inline
@@ -138,7 +133,9 @@ def _add_curved(i: np.uint64, x: float, change: float, curvatures: Array, curved
 
 @kernel
 def _sweep(
-    at: Coordinates,
+    penalty: Penalty,
+    coefs: Array,
+    initial_gradient: Array,
     order: Array,
     columns: Columns,
     rows: RowTerms,
@@ -155,14 +152,14 @@ def _sweep(
         curvatures, curved, shares = rows.curvatures[c], rows.curved[c], rows.shares[c]
         start, stop = span(packed, j)
         coordinate = order[position]
-        slope = at.initial_gradient[coordinate] + shift * total_curvature * means[coordinate]
+        slope = initial_gradient[coordinate] + shift * total_curvature * means[coordinate]
         if coupled:
             for k in range(start, stop):
                 i, x = entry(packed, j, k)
                 slope += x * (curved[i] - shares[i] * rows.coupling[i])
         else:
             slope += dot_column(packed, j, curved)
-        change, gain = update(at, coordinate, slope, diagonal[coordinate])
+        change, gain = update(penalty, coefs, coordinate, slope, diagonal[coordinate])
         total += gain
         shift -= change * means[coordinate]
         if change and coupled:

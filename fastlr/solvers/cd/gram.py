@@ -2,62 +2,50 @@
 
 import numpy as np
 
-from fastlr.linalg.active_set import Face, submatrix
+from fastlr.linalg.active_set import ActiveSet
+from fastlr.matrix.square import submatrix
+from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
 from fastlr.runtime.jit import kernel
 from fastlr.runtime.types import Array
-from fastlr.solvers.cd.model import Coordinates, Model, update
+from fastlr.solvers.cd.subproblem import Subproblem, update
 
 
-class GramModel(Model):
-    """Takes its Hessian from `known`, if given: a model that `covers` this working set."""
-
-    _hessian: Array
+class GramSubproblem(Subproblem):
+    route = "cd/gram"
     exact = True
 
-    def __init__(self, point: Point, working_set: Array, known: "GramModel | None" = None) -> None:
+    def __init__(self, point: Point, working_set: Array) -> None:
         super().__init__(point, working_set)
-        if known is None:
-            self._hessian = _hessian_over(point, working_set)
-        else:
-            self._hessian = submatrix(known._hessian, np.searchsorted(known.positions, working_set))
-        self.diagonal = self._hessian.diagonal().copy()
-        self._gradient = self.coordinates.initial_gradient.copy()
-
-    def covers(self, working_set: Array) -> bool:
-        places = np.searchsorted(self.positions, working_set)
-        return np.array_equal(np.append(self.positions, -1)[places], working_set)
+        columns = np.unique(self.features[~self.is_intercept])
+        hessian = point.hessian(columns)
+        if len(working_set) < len(hessian):
+            width = point.problem.shape[1]
+            places = np.searchsorted(columns, self.features) * width + self.classes
+            hessian = submatrix(hessian, places)
+        self._hessian = np.ascontiguousarray(hessian)
+        self.diagonal = hessian.diagonal().copy()
+        self._gradient = self.initial_gradient.copy()
 
     def sweep(self, order: Array) -> float:
-        return sweep_gram(self.coordinates, order, self._hessian, self._gradient)
+        return sweep_gram(self.penalty, self.x, order, self._hessian, self._gradient)
 
     def gradient(self) -> Array:
         return self._gradient.copy()
 
     def descend_on_support(self, gradient: Array, accuracy: float) -> None:
-        face = Face(self._hessian, self.penalty, self.x)
-        face.descend(self._hessian, self.penalty, self.x, self._gradient)
-        self._gradient = self.coordinates.initial_gradient + self._hessian @ (self.x - self.origin)
-
-
-def _hessian_over(point: Point, positions: Array) -> Array:
-    """Return the loss's Hessian over these positions in the flattened table."""
-    size, width = point.problem.shape
-    features, classes = np.divmod(positions, width)
-    columns = np.unique(features[features < size - 1])
-    hessian = point.hessian(columns)
-    if len(positions) == len(hessian):
-        return np.ascontiguousarray(hessian)
-    return submatrix(hessian, np.searchsorted(columns, features) * width + classes)
+        active = ActiveSet(self._hessian, self.penalty, self.x)
+        active.descend(self._hessian, self.penalty, self.x, self._gradient)
+        self._gradient = self.initial_gradient + self._hessian @ (self.x - self.origin)
 
 
 @kernel
-def sweep_gram(at: Coordinates, order: Array, hessian: Array, gradient: Array) -> float:
+def sweep_gram(penalty: Penalty, x: Array, order: Array, hessian: Array, gradient: Array) -> float:
     """Update these coordinates in turn, and `gradient` with them. Return the gain."""
     total = 0.0
     for position in range(len(order)):
         k = order[position]
-        change, gain = update(at, k, gradient[k], hessian[k, k])
+        change, gain = update(penalty, x, k, gradient[k], hessian[k, k])
         total += gain
         if change:
             for other in range(len(gradient)):

@@ -7,8 +7,8 @@ import numpy as np
 
 from fastlr.matrix.layouts import slice_rows
 from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.data import Samples
 from fastlr.objective.losses import SquaredLoss
-from fastlr.objective.problem import Samples
 from fastlr.runtime.jit import STINT_ENTRIES
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.census import Census, add_target, take_census

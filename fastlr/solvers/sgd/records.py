@@ -14,8 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fastlr.objective.losses import AnyLoss, width
-from fastlr.objective.penalty import shrink
+from fastlr.objective.losses import Loss, width
 from fastlr.runtime.jit import generic, inline, kernel
 from fastlr.runtime.types import Array
 
@@ -70,6 +69,11 @@ class Average(NamedTuple):
     start: float  # on the clock
 
 
+@inline
+def shrink(value: float, above: float, below: float) -> float:
+    return value - max(min(value, above), -below)
+
+
 @generic
 def strengths(penalty: AnyPenalty, j: Any) -> Strengths:
     return penalty.strengths(j)
@@ -97,7 +101,7 @@ def settle(live: Array, j: Any, n: int, average: Average, held_by: Strengths, cl
 @kernel
 def retune(
     live: Array,
-    loss: AnyLoss,
+    loss: Loss,
     scales: Array,
     level: float,
     old: AnyPenalty,

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fastlr.objective.losses import AnyLoss, SquaredLoss
+from fastlr.objective.losses import Loss, SquaredLoss
 from fastlr.runtime.jit import inline
 from fastlr.runtime.types import Array
 
@@ -51,7 +51,7 @@ class Schedule(NamedTuple):
 class Recipe(NamedTuple):
     """What is minimised, for each unit of weight, and by what steps."""
 
-    loss: AnyLoss
+    loss: Loss
     l1: float
     l2: float
     factors: Callable[[Array], tuple[Array, Array]] | None  # of those two, for some columns
@@ -93,7 +93,7 @@ class Rule(NamedTuple):
 
 
 def choose_rule(recipe: Recipe, profile: Profile) -> Rule:
-    schedule, curvature = recipe.schedule, recipe.loss.max_curvature
+    schedule, curvature = recipe.schedule, recipe.loss.lipschitz
     name, eta0, power, alpha, _ = schedule
     batch_size = min(schedule.batch_size, profile.n_rows)
     gain = math.sqrt(profile.length) / profile.slope

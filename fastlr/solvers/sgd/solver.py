@@ -16,7 +16,7 @@ SETBACK = 0.8  # what is left of the step after an epoch that fails to lower the
 
 def sgd(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem = start.problem
-    samples, (l1, l1_negative, l2) = problem.samples, problem.penalty
+    samples, (l1, l2, _, _) = problem.samples, problem.penalty
     mass = samples.weights.sum()
     if np.ptp(l1) or np.ptp(l2):
         recipe = Recipe(
@@ -24,7 +24,7 @@ def sgd(start: Point, settings: Settings) -> Iterator[Iterate]:
         )
     else:
         recipe = Recipe(problem.loss, l1[0] / mass, l2[0] / mass, None, problem.intercept)
-    positive = bool((l1_negative > l1).any())
+    positive = problem.bounded
     state = State.empty(samples.X.n_columns, problem.shape[1], 0, positive)
     state.start_from(start.table, problem.n_rows if start.table[:-1].any() else 0)
     descent = Descent.over_all_rows(state, samples, recipe)

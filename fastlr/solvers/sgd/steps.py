@@ -8,8 +8,7 @@ import numpy as np
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
 from fastlr.matrix.row_order import coming_row, next_row
 from fastlr.matrix.rows import LINE
-from fastlr.objective.losses import AnyLoss, evaluate, width
-from fastlr.objective.penalty import shrink
+from fastlr.objective.losses import Loss, evaluate, width
 from fastlr.runtime.jit import in_register, inline, kernel, prefetch
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.records import (
@@ -20,6 +19,7 @@ from fastlr.solvers.sgd.records import (
     Average,
     coefficient,
     settle,
+    shrink,
     strengths,
 )
 from fastlr.solvers.sgd.rules import Rule, level_at
@@ -132,7 +132,7 @@ def run_rows(
     rows: Array,
     offset: Array,
     order: Array,
-    loss: AnyLoss,
+    loss: Loss,
     intercept: float,
     rule: Rule,
     upkeep: Upkeep | None,

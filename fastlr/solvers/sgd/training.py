@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.data import Samples
 from fastlr.objective.hinge import HingeLoss
 from fastlr.objective.losses import SquaredLoss
-from fastlr.objective.problem import Samples
 from fastlr.runtime.progress import progress_bar
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.descent import Descent

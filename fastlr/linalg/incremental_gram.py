@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from fastlr.linalg.active_set import enlarged
 from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, entry, n_entries, span
 from fastlr.matrix.products import BLOCK_ENTRIES
 from fastlr.matrix.rows import LINE
+from fastlr.matrix.square import enlarged
 from fastlr.runtime.jit import kernel, prefetch
 from fastlr.runtime.types import Array
 
 AHEAD = np.uint64(4)  # entries of a column whose rows are being loaded
 
 
-class FrozenHessian:
+class IncrementalGram:
     """`matrix` is over the `features` so far, and has spare rows and columns.
 
     `packed` holds `[X, 1]` by columns.

@@ -1,0 +1,112 @@
+"""Makes a feasible dual point of whatever a solver proposes, and certifies a point with it."""
+
+import math
+
+import numpy as np
+
+from fastlr.convergence import dual_rows, rounding
+from fastlr.convergence.certificate import Certificate, Primal, certify, relative_error
+from fastlr.convergence.projection import project
+from fastlr.convergence.rounding import ROUNDING_SHARE, sum_rounding
+from fastlr.linalg.cholesky import HessianFactor
+from fastlr.matrix.shards import Shards
+from fastlr.objective.point import Point
+from fastlr.runtime.types import EPSILON, Array
+
+ATTAINABLE = 1e3 * EPSILON  # A solver can bring a gradient within this share of its terms' sizes.
+
+
+def certify_point(
+    point: Point,
+    tol: float,
+    dual_scores: Array | None = None,
+    factor: HessianFactor | None = None,
+    last_resort: bool = False,
+    duals: Array | None = None,
+) -> Certificate:
+    """Certify `point` with `duals`, or the slopes at `dual_scores`, or else its own slopes.
+
+    `factor` is of a nearby point's Hessian. As a `last_resort`, one is made at any cost.
+    """
+    problem, known = point.problem, None
+    if (exact := _if_exact_fit(point)) is not None:
+        return exact
+    if duals is not None:
+        rows: Shards = point.zip(duals).apply(
+            lambda pair: dual_rows.own_slopes(pair[0])._replace(duals=pair[1])
+        )
+    elif dual_scores is not None and not problem.has_unpenalised:
+        rows = point.zip(dual_scores).apply(dual_rows.slopes_at, problem.loss)
+    else:
+        rows = point.scored.apply(dual_rows.own_slopes)
+        known = None if problem.intercept else point.loss_gradient
+    rows, primal = _primal(point, rows, tol)
+    allowance = ROUNDING_SHARE * max(tol, EPSILON) * primal.value
+
+    rows, size = dual_rows.balance(problem, rows)
+    crude = sum_rounding(problem.n_rows) * problem.data.extremes.entry * size
+    if rounding.crude_noise_cost(problem, point.table, crude, primal.value) <= allowance:
+        sums = dual_rows.crude_sums(problem, rows, size, known)
+        return certify(primal, dual_rows.as_dual(problem, rows, sums), tol)
+    sums = dual_rows.accurate_sums(problem, rows)
+    found = certify(primal, dual_rows.as_dual(problem, rows, sums), tol)
+    if found.passes(tol):
+        return found
+
+    limits = ATTAINABLE * sums.magnitudes[:-1]
+    noisy = rounding.noise_costs(problem.penalty, point.table, limits, primal.value) > allowance
+    dual, hidden = project(point, rows, sums, noisy, allowance, factor, last_resort)
+    if dual is not None:
+        found = min(found, certify(primal, dual, tol))
+    if found.passes(tol):
+        return found
+    limiting = (noisy & ~problem.penalty.unpenalised()[:-1]) | _too_coarse(point, allowance)
+    limiting[hidden] = True
+    return found._replace(limiting_features=tuple(np.flatnonzero(limiting).tolist()))
+
+
+def certify_by_bound(point: Point, lower_bound: float, tol: float) -> Certificate:
+    """Certify `point` with a lower bound that was found at another."""
+    exact = _if_exact_fit(point)
+    if exact is not None or not lower_bound:
+        return exact or Certificate()
+    # Rounding in the scores now counts to first order, and so must be smaller.
+    _, primal = _primal(point, point.scored.apply(dual_rows.own_slopes), tol**2)
+    high = (math.sqrt(primal.value) + primal.score_error) ** 2
+    excess = high - lower_bound + value_rounding(point) * high
+    return Certificate(relative_error(excess, lower_bound, primal.exact_fit), lower_bound)
+
+
+def value_rounding(point: Point) -> float:
+    """Return the relative error of the difference of two sums such as the point's value."""
+    return 2 * sum_rounding(point.problem.n_rows + int(np.count_nonzero(point.table)))
+
+
+def _if_exact_fit(point: Point) -> Certificate | None:
+    """Zero is always a lower bound, and it is enough once residuals are below y's last bit."""
+    problem = point.problem
+    if not point.value < math.inf:
+        return Certificate()
+    last_bit = EPSILON * problem.data.origin.target_shift
+    limit = problem.rounding + (last_bit and problem.data.extremes.total_weight * last_bit**2)
+    return Certificate(0.0) if point.value <= limit else None
+
+
+def _primal(point: Point, rows: Shards, tol: float) -> tuple[Shards, Primal]:
+    """Return the point with a bound on its rounding, and rescored if the crude one is too large."""
+    problem, value = point.problem, point.value
+    intercept_error = rounding.intercept_rounding(problem, slice(None), point.table)
+    error = rounding.crude_score_error(problem, point.path_length, point.n_updates, intercept_error)
+    if not error <= ROUNDING_SHARE * math.sqrt(tol * value):
+        arguments = problem.loss, point.table, rounding.score_uncertainty(point)
+        rescored = rows.apply(lambda old: (rounding.rescore(old.primal, *arguments), old))
+        loss, squared_error = rescored.peek(lambda pair: rounding.rescored_totals(pair[0]))
+        rows = rescored.apply(lambda pair: pair[1]._replace(primal=pair[0].rows))
+        value, error = loss + problem.penalty.value(point.table), math.sqrt(squared_error)
+    return rows, Primal(problem.penalty, point.table, value, error, exact_fit=problem.rounding)
+
+
+def _too_coarse(point: Point, allowance: float) -> Array:
+    """Return the features whose coefficient's last bit is worth their share of the allowance."""
+    last_bits = EPSILON * np.abs(point.table[:-1]).max(axis=1)
+    return last_bits**2 * point.moments.diagonal[:-1] > allowance / len(last_bits)

@@ -1,0 +1,107 @@
+"""Bounds on the rounding in the two products with X that a duality gap rests on.
+
+Each product has a crude bound, which is known beforehand and costs nothing. Where that would use
+up the tolerance, the product is computed in twice the precision instead.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.matrix.compensated import multiply_accurately
+from fastlr.matrix.shards import Sums
+from fastlr.objective.losses import Loss
+from fastlr.objective.penalty import Penalty
+from fastlr.objective.point import SATURATED, Point, Scored, largest, scored_at
+from fastlr.objective.problem import Problem
+from fastlr.runtime.types import EPSILON, Array
+
+UNIT = EPSILON / 2  # the most that one operation is off by
+PAIRWISE = 64 * UNIT  # the same for NumPy's pairwise sum of terms of one sign, of any length
+ROUNDING_SHARE = 0.1  # the part of the tolerance that each kind of rounding may use up
+
+
+def sum_rounding(n_terms: float) -> float:
+    """Return the error of a sum of products, as a share of their sizes, in any order (Higham).
+
+    The extra terms stand for the products themselves, and for a shift of the column.
+    """
+    return (n_terms + 4) * UNIT / (1 - (n_terms + 4) * UNIT)
+
+
+def intercept_rounding(problem: Problem, features: Array | slice, table: Array) -> float:
+    """Return the error of the caller's intercept, for these rows of the coefficients."""
+    _, shifts, target_shift = problem.data.origin
+    error = UNIT * abs(target_shift)
+    if shifts is not None:
+        shifts = np.append(shifts, 0)[features]
+        error += sum_rounding(int(np.count_nonzero(shifts))) * largest(
+            np.abs(shifts) @ np.abs(table)
+        )
+    return error
+
+
+def crude_score_error(
+    problem: Problem, size: float, n_updates: int = 0, intercept_error: float = 0.0
+) -> float:
+    """Return `Primal.score_error`, for coefficients and steps that add up to at most `size`."""
+    entry, length, offset, total_weight = problem.data.extremes
+    each = sum_rounding(length + 3 * n_updates) * (entry * length * size + offset) + intercept_error
+    return each * math.sqrt(problem.loss.lipschitz / 2 * total_weight * problem.shape[1])
+
+
+class Rescored(NamedTuple):
+    """A shard whose scores were computed accurately."""
+
+    rows: Scored
+    squared_error: float
+
+
+def rescore(rows: Scored, loss: Loss, table: Array, uncertainty: Array) -> Rescored:
+    """`uncertainty` times the size of an entry bounds the error that the entry adds to a score."""
+    X, _, weights, offset = rows.samples
+    scores, errors = multiply_accurately(X, table, offset, uncertainty)
+    fresh = scored_at(rows.samples, loss, scores)
+    errors += EPSILON * np.abs(scores)
+    # A saturated score lies where the loss is linear, so its relative error is all that counts.
+    curved = fresh.curvatures > SATURATED
+    curved &= curved.sum(axis=1, keepdims=True) >= min(2, loss.n_outputs)
+    curved |= errors > np.abs(scores - scores.mean(axis=1, keepdims=True) * (loss.n_outputs > 1))
+    squares = np.square(errors, where=curved, out=np.zeros_like(errors)).sum(axis=1)
+    return Rescored(fresh, loss.lipschitz / 2 * float(weights[weights > 0] @ squares[weights > 0]))
+
+
+def score_uncertainty(point: Point) -> Array:
+    problem, shifts = point.problem, point.problem.data.origin.shifts
+    shares = np.full(problem.shape[0], sum_rounding(problem.data.extremes.row_length) ** 2)
+    if shifts is not None:
+        shares[:-1] += UNIT * (shifts != 0)
+    uncertainty = shares[:, None] * np.abs(point.table)
+    uncertainty[-1] += intercept_rounding(problem, slice(None), point.table)
+    uncertainty[-1] += 2 * EPSILON * largest(point.table[-1])
+    return uncertainty
+
+
+def rescored_totals(shard: Rescored) -> Sums:
+    return Sums([shard.rows.loss, shard.squared_error])
+
+
+def noise_costs(penalty: Penalty, table: Array, noise: Array, value: float) -> Array:
+    """Return about what each feature's noise would add to the gap, even at the optimum."""
+    l1, l2 = penalty.l1[:-1], penalty.l2[:-1]
+    excess = noise / l1
+    by_shrinking = excess * (penalty.value(table) + excess * value)
+    by_curvature = table.shape[1] * noise**2 / l2
+    return np.where(noise > 0, np.fmin(by_shrinking, by_curvature), 0.0)
+
+
+def crude_noise_cost(problem: Problem, table: Array, noise: float, value: float) -> float:
+    """Return about what the same noise in every feature would add to the gap."""
+    penalty = problem.penalty
+    least_l1, least_l2 = penalty.l1[:-1].min(), penalty.l2[:-1].min()
+    if not (least_l1 or least_l2):
+        return float(noise_costs(penalty, table, np.full(len(table) - 1, noise), value).sum())
+    excess = noise / least_l1
+    by_shrinking = excess * (penalty.value(table) + excess * value) if least_l1 else math.inf
+    return float(np.fmin(by_shrinking, table.size * noise**2 / least_l2))
