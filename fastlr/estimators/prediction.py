@@ -46,10 +46,15 @@ def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) 
         return densified(product) + intercept
     product = _dense_product if isinstance(X, np.ndarray) else _sparse_product
     scores = product(X, coef, check_n_jobs(n_jobs))
-    if not np.isfinite(scores).all():  # even a zero coefficient passes on NaN and infinity
+    if not _all(np.isfinite(scores)):  # Even a zero coefficient passes on NaN and infinity.
         check_matrix(X)
     scores += intercept
     return scores
+
+
+def _all(mask: Array) -> bool:
+    """Do as `mask.all()`, whose fixed cost is a tenth of one row's prediction."""
+    return bool(np.count_nonzero(mask) == mask.size)
 
 
 def _sparse_product(X: Any, coef: Array, n_jobs: int | None) -> Array:
@@ -102,7 +107,7 @@ def _blas_product(X: Array, table: Array) -> Array:
         rows = slice(start, start + height)
         np.matmul(X[rows].astype(np.float64, copy=False), table, out=out[rows])
     # BLAS may skip a NaN whose coefficient is zero.
-    if not (table.all() or np.isfinite(X @ np.ones(len(table), X.dtype)).all()):
+    if not (_all(table != 0) or _all(np.isfinite(X @ np.ones(len(table), X.dtype)))):
         check_matrix(X)
     return out
 
