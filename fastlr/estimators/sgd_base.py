@@ -1,7 +1,8 @@
 """What the SGD estimators share: their parameters, `fit`, `partial_fit` and the state between."""
 
+import pickle
 import warnings
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -15,15 +16,12 @@ from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
-from fastlr.solvers.sgd.state import State
-from fastlr.solvers.sgd.training import (
-    TRUSTED_ROWS,
-    Stopping,
-    first_state,
-    learn_batch,
-    learn_epochs,
-)
+from fastlr.solvers.sgd.epoch import Config
+from fastlr.solvers.sgd.schedules import TRUSTED_ROWS
+from fastlr.solvers.sgd.state import State, upgrade_format_1
+from fastlr.solvers.sgd.training import Stopping, first_state, learn_batch, learn_epochs
 from fastlr.validation.blocks import is_dask, refuse_dask
+from fastlr.validation.frames import column_labels
 from fastlr.validation.matrix import check_matrix
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.values import (
@@ -35,6 +33,14 @@ from fastlr.validation.values import (
     check_seed,
     densified,
 )
+
+
+class Features(NamedTuple):
+    """A checked X."""
+
+    X: Layout
+    labels: Array | None  # of its columns
+    attributes: dict[str, Any]  # `n_features_in_` and `feature_names_in_`
 
 
 class SGDModel(SGDParameters, Summarized):
@@ -56,44 +62,58 @@ class SGDModel(SGDParameters, Summarized):
     def _held_out_score(self, y: Array, scores: Array, weights: Array) -> float:
         raise NotImplementedError
 
-    def _check_rows(self, X: Any, continuing: bool = False) -> tuple[Layout, dict[str, Any]]:
-        """Return X by rows, and the attributes that describe its features."""
+    def _placeholders(self, table: Array) -> Array:
+        """Return which scores of a model are constants that stand for a class without weight."""
+        return np.zeros(table.shape[1], bool)
+
+    def _check_features(self, X: Any, continuing: bool = False) -> Features:
+        """Check X, and if it is `continuing` a fitted model, that its columns are the model's."""
         if is_dask(X):
             refuse_dask()
         if isinstance(X, Prepared):
             raise TypeError("The SGD estimators take X itself, not the result of prepare(X).")
-        if continuing := continuing and self._is_fitted():
+        continuing = continuing and self._is_fitted()
+        if continuing:
             self._check_names(X)
         layout = check_matrix(X)
         if continuing:
             self._check_width(layout.n_columns)
         if continuing and hasattr(self, "n_features_in_"):
             names = "n_features_in_", "feature_names_in_"
-            return layout, {name: getattr(self, name) for name in names if hasattr(self, name)}
-        return layout, describe_features(X, layout.n_columns)
+            attributes = {name: getattr(self, name) for name in names if hasattr(self, name)}
+        else:
+            attributes = describe_features(X, layout.n_columns)
+        labels = attributes.get("feature_names_in_")
+        return Features(layout, column_labels(X) if labels is None else labels, attributes)
 
-    def _check_batch(self, X: Any) -> tuple[Layout, dict[str, Any]]:
+    def _check_batch(self, X: Any) -> Features:
         self._check_stopping()
         if self._check_validation_fraction():
             raise ValueError("early_stopping should be False with partial_fit.")
-        return self._check_rows(X, continuing=True)
+        return self._check_features(X, continuing=True)
 
-    def _fit(self, samples: Samples, loss: Loss, inits: tuple[Any, Any], **known: Any) -> Self:
-        shape = loss.width(), samples.X.n_columns
-        recipe, stopping = self._check_recipe(loss, shape[1]), self._check_stopping()
-        if recipe.factors:
-            recipe.factors(np.arange(shape[1]))  # checks them all
-        fraction, seed = self._check_validation_fraction(), check_seed(self.random_state)
-        if fraction:
-            samples, stopping = self._hold_out(samples, stopping, fraction, seed)
+    def _start_of_fit(self, coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:
         warm = check_flag(self.warm_start, "warm_start") and self._is_fitted()
         if warm and self._coef_table().shape == shape:
-            inits = self._current_unless(*inits)
-        start, n_rows = _check_start(*inits, shape), len(samples.y)
-        state = first_state(samples, recipe, *self._check_structure(), start, n_rows)
+            coef, intercept = self._current_unless(coef, intercept)
+        return _check_start(coef, intercept, shape)
+
+    def _train(
+        self, features: Features, samples: Samples, loss: Loss, start: Array | None
+    ) -> dict[str, Any]:
+        """Run the epochs of `fit`, and return the fitted attributes."""
+        config = self._check_config(loss, samples.X.n_columns, features.labels)
+        if config.factors_of:
+            config.factors_of(np.arange(samples.X.n_columns))  # This checks them all.
+        stopping = self._check_stopping()
+        seed = check_seed(self.random_state)
         verbose = check_integer(self.verbose, "verbose", 0)
+        n_rows = int(np.count_nonzero(samples.weights))
+        if fraction := self._check_validation_fraction():
+            samples, stopping = self._hold_out(samples, stopping, fraction, seed)
+        state = self._first_state(samples, config, start, n_rows)
         n_iter, converged = learn_epochs(
-            state, samples, recipe, self._shuffling(seed), stopping, verbose
+            state, samples, config, self._shuffle_seed(seed), stopping, verbose
         )
         if stopping.tol is not None and not converged:
             warnings.warn(
@@ -102,36 +122,59 @@ class SGDModel(SGDParameters, Summarized):
                 ConvergenceWarning,
                 stacklevel=3,
             )
-        coef = self._as_coef(state.table())
-        return self._adopt(state, n_iter, converged, 1.0 + n_iter * n_rows, coef_=coef, **known)
+        return {
+            "_state": state,
+            "coef_": self._as_coef(state.table()),
+            "intercept_": state.intercept.copy(),
+            **describe_run(features, samples, n_iter, converged, 1.0 + n_iter * n_rows),
+        }
 
     def _partial_fit(
-        self, samples: Samples, loss: Loss, inits: tuple[Any, Any], **known: Any
+        self,
+        features: Features,
+        samples: Samples,
+        loss: Loss,
+        inits: tuple[Any, Any],
+        **known: Any,
     ) -> Self:
         shape = loss.width(), samples.X.n_columns
-        recipe, structure = self._check_recipe(loss, shape[1]), self._check_structure()
-        if inits[0] is None and inits[1] is None and self._can_resume(*structure):
+        config = self._check_config(loss, shape[1], features.labels)
+        n_rows = int(np.count_nonzero(samples.weights))
+        continuing = self._is_fitted() and inits[0] is None and inits[1] is None
+        if continuing and not n_rows:
+            return self
+        # A model that has met only batches without weight has learnt nothing to resume.
+        untrained = hasattr(self, "_state") and not self._state.totals.n_batches
+        if continuing and not untrained and self._can_resume(config):
             state = self._state
         else:
-            start = _check_start(
-                *(self._current_unless(*inits) if self._is_fitted() else inits), shape
-            )
-            state = first_state(samples, recipe, *structure, start, TRUSTED_ROWS)
-        t = getattr(self, "t_", 1.0) + len(samples.y)
-        seed = self._shuffling(check_seed(self.random_state))
-        learn_batch(state, samples, recipe, seed, lambda: self._adopt(state, 1, False, t, **known))
+            inits = self._current_unless(*inits) if self._is_fitted() else inits
+            start = _check_start(*inits, shape)
+            if untrained and start is not None and not start.any():
+                start = None
+            state = self._first_state(samples, config, start, TRUSTED_ROWS)
+
+        known |= describe_run(features, samples, 1, False, getattr(self, "t_", 1.0) + n_rows)
+        known["requires_offset_"] &= n_rows > 0
+        known["requires_offset_"] |= getattr(self, "requires_offset_", False)
+
+        def commit() -> None:
+            self._commit(_state=state, intercept_=state.intercept.copy(), **known)
+
+        if n_rows:
+            seed = self._shuffle_seed(check_seed(self.random_state))
+            learn_batch(state, samples, config, seed, commit)
+        else:
+            commit()
         return self
 
-    def _adopt(self, state: State, n_iter: int, converged: bool, t: float, **known: Any) -> Self:
-        return self._commit(
-            _state=state,
-            intercept_=state.intercept.copy(),
-            n_iter_=n_iter,
-            converged_=converged,
-            solver_="sgd",
-            t_=t,
-            **known,
-        )
+    def _first_state(
+        self, samples: Samples, config: Config, start: Array | None, trusted_rows: int
+    ) -> State:
+        if start is not None and (placeholders := self._placeholders(start)).any():
+            start[-1, placeholders] = 0
+            trusted_rows = 0  # The steps must be long enough to learn a class from nothing.
+        return first_state(samples, config, start, trusted_rows)
 
     def _hold_out(
         self, samples: Samples, stopping: Stopping, fraction: float, seed: int
@@ -141,9 +184,10 @@ class SGDModel(SGDParameters, Summarized):
         weighted = np.flatnonzero(weights)
         rows = weighted[self._held_out_rows(y[weighted], fraction, seed % 2**32)]
         shift = offset[rows] if len(offset) else 0.0
+        held_out_weights = weights[rows] / weights[rows].max()
 
         def score(table: Array) -> float:
-            return self._held_out_score(y[rows], multiply(X, table)[rows] + shift, weights[rows])
+            return self._held_out_score(y[rows], multiply(X, table)[rows] + shift, held_out_weights)
 
         training = weights.copy()
         training[rows] = 0
@@ -161,9 +205,12 @@ class SGDModel(SGDParameters, Summarized):
             getattr(self, "intercept_", None) if intercept is None else intercept,
         )
 
-    def _can_resume(self, average: int, positive: bool) -> bool:
+    def _can_resume(self, config: Config) -> bool:
         """Whether the state still stands for the model, which the user may have changed."""
-        if not (hasattr(self, "_state") and self._state.was_made_for(average, positive)):
+        if not hasattr(self, "_state"):
+            return False
+        totals = self._state.totals
+        if (totals.average, totals.positive) != (config.average, config.positive):
             return False
         return np.array_equal(self.intercept_, self._state.intercept) and (
             self._coef_is_unread()
@@ -181,9 +228,13 @@ class SGDModel(SGDParameters, Summarized):
     def _scores(self, X: Any, offset: Any = None) -> Array:
         if not self._coef_is_unread():
             return super()._scores(X, offset)
-        scores = self._state.scores(self._check_rows(X, continuing=True)[0])
+        scores = self._state.scores(self._check_features(X, continuing=True).X)
         scores += self.intercept_ - self._state.intercept
         return scores if offset is None else scores + check_offset(offset, *scores.shape)
+
+    def __dask_tokenize__(self) -> bytes:
+        """Dask would otherwise tell dataclasses apart by their fields, and not by their fit."""
+        return pickle.dumps(self)
 
     def __getstate__(self) -> dict[str, Any]:
         saved = {"_state": self._state.save()} if hasattr(self, "_state") else {}
@@ -192,7 +243,26 @@ class SGDModel(SGDParameters, Summarized):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_state" in state:
-            self._state = State.restore(state["_state"])
+            self._state = State.restore(vars(self)["_state"])
+
+    def _migrate(self, state: dict[str, Any], format: int) -> dict[str, Any]:
+        state = super()._migrate(state, format)
+        if format == 1 and "_state" in state:
+            return state | {"_state": upgrade_format_1(state["_state"])}
+        return state
+
+
+def describe_run(
+    features: Features, samples: Samples, n_iter: int, converged: bool, t: float
+) -> dict[str, Any]:
+    """Return the fitted attributes other than the model itself."""
+    return features.attributes | {
+        "n_iter_": n_iter,
+        "converged_": converged,
+        "solver_": "sgd",
+        "t_": t,
+        "requires_offset_": len(samples.offset) > 0,
+    }
 
 
 def _check_start(coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:

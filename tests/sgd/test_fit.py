@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC
 
 from fastlr import LogisticRegression, SGDClassifier, SGDRegressor
-from fastlr.solvers.sgd import descent
+from fastlr.solvers.sgd import epoch
 from tests.reference import Reference, make_data
 
 LOSSES = ["logistic", "squared"]
@@ -154,11 +154,12 @@ def test_averaging_keeps_l1_sparse(shift):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-def test_standardize_and_offset(loss):
+@pytest.mark.parametrize("intercept", [True, False])
+def test_standardize_and_offset(loss, intercept):
     X, y = make_data(loss, n=1000)
     X = sp.csr_array(X.toarray() * np.logspace(-2, 2, 8))
     offset = np.random.default_rng(0).normal(size=1000)
-    model = make(loss, penalty="elasticnet", alpha=0.1, standardize=True)
+    model = make(loss, penalty="elasticnet", alpha=0.1, standardize=True, fit_intercept=intercept)
     assert excess(model, X, y, X.toarray().std(axis=0), offset=offset) < 1e-3
 
 
@@ -262,8 +263,8 @@ def test_a_long_fit_comes_back_to_python_often_enough_for_ctrl_c(monkeypatch):
         sizes.append(len(order))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(descent, "STINT_ENTRIES", 1000)
-    monkeypatch.setattr(descent.Descent, "_run", interrupted)
+    monkeypatch.setattr(epoch, "STINT_ENTRIES", 1000)
+    monkeypatch.setattr(epoch.EpochRunner, "_run_rows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, 1 - y)
     assert sizes[0] < 100

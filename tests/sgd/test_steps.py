@@ -93,9 +93,9 @@ def test_shifting_columns_only_moves_the_intercept(options):
     X, y = make_data("squared", density=1)
     model = fastlr.SGDRegressor(**options, **IN_ORDER)
     offset, near, far = np.sin(np.arange(120)), X.toarray() + 10, X.toarray() + 1e6
-    expected = clone(model).fit(near, y, offset=offset).predict(near)
+    expected = clone(model).fit(near, y, offset=offset).predict(near, 0)
     assert_allclose(
-        model.fit(sp.csr_array(far), y, offset=offset).predict(far), expected, atol=0.01
+        model.fit(sp.csr_array(far), y, offset=offset).predict(far, 0), expected, atol=0.01
     )
 
 

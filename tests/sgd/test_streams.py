@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 from fastlr import LogisticRegression, SGDClassifier, SGDRegressor
-from fastlr.solvers.sgd import descent
+from fastlr.solvers.sgd import epoch
 from tests.reference import Reference, make_data
 
 RULES = [
@@ -102,6 +102,14 @@ def test_empty_columns_change_nothing(options):
     assert_allclose(model.coef_[:, ::20], expected, atol=1e-10)
 
 
+def test_records_that_outgrow_the_cache_give_the_same_model():
+    X, y = make_data(n=2000, p=50, density=0.9)
+    wide = sp.csr_array((X.data, X.indices * 6000, X.indptr), shape=(2000, 300_000))
+    model = SGDClassifier("log_loss")
+    expected = feed(clone(model), [(X, y)]).coef_
+    assert_allclose(feed(model, [(wide, y)]).coef_[:, ::6000], expected, atol=1e-10)
+
+
 def test_a_stream_may_pass_between_one_hot_and_other_values():
     X, y = make_data(n=180)
     X = X.toarray()
@@ -116,6 +124,13 @@ def test_dask_arrays_are_refused():
     for learn in SGDRegressor().fit, SGDRegressor().partial_fit:
         with pytest.raises(ValueError, match="Dask array"):
             learn(blocks, y)
+
+
+def test_dask_tells_fitted_models_apart():
+    tokenize = pytest.importorskip("dask.base").tokenize
+    X, y = make_data("squared")
+    first, second = SGDRegressor().fit(X, y), SGDRegressor().fit(X, -y)
+    assert tokenize(first) == tokenize(first) != tokenize(second)
 
 
 def test_memory_mapped_parts_are_not_copied(tmp_path):
@@ -139,7 +154,7 @@ def test_a_failed_batch_leaves_no_trace(fault, p, monkeypatch):
     untroubled = feed(clone(model), [first, last])
     before = pickle.dumps(feed(model, [first]).__getstate__()["_state"])
 
-    def interrupted(*args, run_rows=descent.run_rows):
+    def interrupted(*args, run_rows=epoch.run_rows):
         run_rows(*args)
         raise KeyboardInterrupt
 
@@ -152,7 +167,7 @@ def test_a_failed_batch_leaves_no_trace(fault, p, monkeypatch):
     }[fault]
     with monkeypatch.context() as patch:
         if fault == "Ctrl-C":
-            patch.setattr(descent, "run_rows", interrupted)
+            patch.setattr(epoch, "run_rows", interrupted)
         with pytest.raises(KeyboardInterrupt if fault == "Ctrl-C" else ValueError):
             model.partial_fit(*arguments)
     assert pickle.dumps(model.__getstate__()["_state"]) == before

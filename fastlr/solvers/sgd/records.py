@@ -1,149 +1,205 @@
-"""What SGD remembers of a feature, and the formula that makes a coefficient of it.
+"""What SGD stores for each feature, and the formula that turns it into a coefficient.
 
-A coefficient is not stored. It is read off its record, at the clock's present time t:
+The form is FTRL-Proximal's (McMahan et al., 2013), with the sign of z reversed. After t rows,
 
-    w = shrink(pull, t * l1) / (stiffness + t * l2)
+    w = soft_threshold(z, t * l1) / (inverse_rate + t * l2)
 
-A step subtracts the gradient from `pull`, so the denominator is the inverse of the step size.
-The penalty acts on every coefficient as the clock runs, at no cost. Since L1 meets the sum of all
-gradients and not each noisy one, zeros are exact (McMahan's FTRL-Proximal, Xiao's dual averaging).
+A step subtracts the gradient from z. The penalty reaches every coefficient as t grows, at no cost.
+L1 acts on the sum of all gradients and not on each noisy one, so zeros are exact.
 """
 
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastlr.objective.losses import Loss, width
-from fastlr.runtime.jit import generic, inline, kernel
+from fastlr.objective.penalty import prox
+from fastlr.runtime.jit import inline, kernel
 from fastlr.runtime.types import Array
 
-# Stored models depend on these layouts.
-STIFFNESS, PULL = range(2)  # the fields of `live`, with a pull for each score
-PIVOT, SUM, SQUARES, N_MOMENTS = range(4)  # of `moments`: weighted, about the first value seen
-L1, L2, GRADIENTS, N_OWN = range(4)  # of `own`; GRADIENTS is AdaGrad's sum of squares
-SETTLED, TOTAL = range(2)  # of `sums`: the time up to which they are complete, and one per score
+# These are the columns of the tables in `Records`. Pickled models depend on their order.
+INVERSE_RATE, Z = range(2)  # `ftrl`, which has a z for each score
+PIVOT, SUM, SQUARES, N_MOMENTS = range(4)  # `moments`, which are taken about the first value seen
+L1, L2, SQUARED_GRADIENTS, N_PER_FEATURE = range(4)  # `per_feature`
+UPDATED_AT, RUNNING_SUM = range(2)  # `averages`, which has a sum for each score
 
-CACHED = 2**19  # a larger table outgrows the cache, so its records are asked for ahead of use
-FROZEN = 2.0**300  # the stiffness of a feature that no row has held, which no penalty can move
+Strengths: TypeAlias = tuple[float, float, float]  # one coefficient's l1, l2 and lower bound
+UNPENALISED = (0.0, 0.0, -math.inf)
+
+
+@dataclass
+class Totals:
+    """What SGD stores for the whole model."""
+
+    average: int  # the row at which averaging starts, or 0 for never
+    positive: bool
+    average_from: float  # the value of t at that row
+    t: float = 0.0  # the rows so far, each counted by its weight over the mean weight
+    squared_gradients: float = 0.0  # of the loss, with respect to the scores
+    n_batches: int = 0
+    n_rows: int = 0
+    weight_unit: float = 1.0  # Weights are divided by this, so their scale cannot cause underflow.
+    weight: float = 0.0  # of the rows
+    entry_weight: float = 0.0  # of their non-zeros
+    target_mean: float = 0.0
+    target_variance: float = 0.0
+    l1: float = 0.0  # of every feature, unless the records have `per_feature` strengths
+    l2: float = 0.0
+
+    @property
+    def target_square(self) -> float:
+        return self.target_mean * self.target_mean + self.target_variance
+
+    @property
+    def strengths(self) -> Strengths:
+        return self.l1, self.l2, 0.0 if self.positive else -math.inf
 
 
 class Records(NamedTuple):
-    """Tables with a row for each feature. The last three have no fields until they are needed."""
+    """Tables with a row for each feature and a last one for the intercept.
 
-    live: Array
-    mass: Array  # the weight of the rows that hold the feature
-    moments: Array  # unless all values so far were 1
-    own: Array  # unless all features share one penalty and the plain rule for steps
-    sums: Array  # if the coefficients are averaged
+    The last three tables have no columns until they are needed.
+    """
 
-    @property
-    def need_upkeep(self) -> bool:
-        """Whether their steps are set at every row."""
-        return self.own.size > 0
+    ftrl: Array
+    weight: Array  # of the rows that hold the feature
+    moments: Array  # needed once a value other than 1 has occurred
+    per_feature: Array  # needed if penalties differ, or learning rates change at every row
+    averages: Array
 
+    def latest(self, totals: Totals) -> Array:
+        """Return the coefficients after the last step."""
+        table = np.empty_like(self.ftrl[:, Z:], order="C")
+        _read(self.ftrl, totals.strengths, or_none(self.per_feature), totals.t, table)
+        table[-1] = self.intercept()
+        return table
 
-class SharedPenalty(NamedTuple):
-    l1: float
-    l2: float
-    barrier: float  # infinite to keep coefficients from turning negative, or else 0
+    def intercept(self) -> Array:
+        """Return the intercept after the last step."""
+        return np.asarray(self.ftrl[-1, Z:] / self.ftrl[-1, INVERSE_RATE])
 
-    def strengths(self, j: Any) -> tuple[float, float, float]:
-        return self.l1, self.l2, self.barrier
+    def coefficients(self, totals: Totals, sparse: bool = True) -> Array:
+        """Return the coefficients to report, which are averages once averaging has begun.
 
+        A plain average keeps every feature that L1 ever let in. A `sparse` one drops those that
+        are now at zero.
+        """
+        latest = self.latest(totals)
+        if not (totals.average and totals.t > totals.average_from):
+            return latest
+        copy = self._replace(averages=self.averages.copy())
+        copy.update_averages(totals, np.ones(len(latest)))
+        means = copy.averages[:, RUNNING_SUM:] / (totals.t - totals.average_from)
+        if sparse:
+            means[(latest == 0) & (self.per_feature[:, L1, None] > 0)] = 0
+        return means
 
-class OwnPenalty(NamedTuple):
-    own: Array
-    barrier: float
-
-    def strengths(self, j: Any) -> tuple[float, float, float]:
-        return self.own[j, L1], self.own[j, L2], self.barrier
-
-
-AnyPenalty: TypeAlias = SharedPenalty | OwnPenalty
-Strengths: TypeAlias = tuple[float, float, float]
+    def update_averages(self, totals: Totals, chosen: Array) -> None:
+        """Bring the running sums up to date wherever `chosen` is not 0."""
+        if totals.average:
+            average = Average(self.averages, totals.average_from)
+            penalty = totals.strengths, self.per_feature
+            _update_averages(self.ftrl.ravel(), chosen, average, *penalty, totals.t)
 
 
 class Average(NamedTuple):
-    sums: Array
-    start: float  # on the clock
+    sums: Array  # the table `averages`
+    start: float  # a value of t
+
+
+def or_none(table: Array) -> Array | None:
+    """Return None for a table without columns, so that Numba compiles its uses away."""
+    return table if table.size else None
 
 
 @inline
-def shrink(value: float, above: float, below: float) -> float:
-    return value - max(min(value, above), -below)
-
-
-@generic
-def strengths(penalty: AnyPenalty, j: Any) -> Strengths:
-    return penalty.strengths(j)
+def strengths_of(j: Any, shared: Strengths, per_feature: Array | None) -> Strengths:
+    if per_feature is None:
+        return shared
+    return per_feature[j, L1], per_feature[j, L2], shared[2]
 
 
 @inline
-def coefficient(pull: float, stiffness: float, held_by: Strengths, clock: float) -> float:
-    l1, l2, barrier = held_by
-    return shrink(pull, clock * l1, clock * l1 + barrier) * (1.0 / (stiffness + clock * l2))
+def numerator(z: float, strengths: Strengths, t: float) -> float:
+    """Threshold and bound z. A bound of 0 or infinity is the same for z as for the coefficient."""
+    l1, _, lower = strengths
+    return prox(z, t * l1, 1.0, lower, math.inf)
 
 
 @inline
-def settle(live: Array, j: Any, n: int, average: Average, held_by: Strengths, clock: float) -> None:
-    """Bring a record's sums up to date by the midpoint rule. This must precede any change to it."""
-    sums, at = average.sums, np.int64(j) * (n + 1)
-    elapsed = clock - max(sums[j, SETTLED], average.start)
+def denominator(inverse_rate: float, strengths: Strengths, t: float) -> float:
+    return inverse_rate + t * strengths[1]
+
+
+@inline
+def coefficient(z: float, inverse_rate: float, strengths: Strengths, t: float) -> float:
+    return numerator(z, strengths, t) * (1.0 / denominator(inverse_rate, strengths, t))
+
+
+@inline
+def update_average(
+    ftrl: Array, j: Any, n: int, average: Average, strengths: Strengths, t: float
+) -> None:
+    """Add the rows since feature j last changed to its running sums, by the midpoint rule."""
+    sums = average.sums
+    at = np.int64(j) * (n + 1)
+    elapsed = t - max(sums[j, UPDATED_AT], average.start)
     if elapsed > 0:
-        midway = clock - max(elapsed - 1, 0.0) / 2
+        midway = t - max(elapsed - 1, 0.0) / 2
         for c in range(n):
-            w = coefficient(live[at + PULL + c], live[at], held_by, midway)
-            sums[j, TOTAL + c] += elapsed * w
-    sums[j, SETTLED] = clock
+            w = coefficient(ftrl[at + Z + c], ftrl[at], strengths, midway)
+            sums[j, RUNNING_SUM + c] += elapsed * w
+    sums[j, UPDATED_AT] = t
 
 
 @kernel
-def retune(
-    live: Array,
+def set_inverse_rates(
+    ftrl: Array,
     loss: Loss,
     scales: Array,
-    level: float,
-    old: AnyPenalty,
-    new: AnyPenalty,
-    clock: float,
+    factor: float,
+    shared: Strengths,
+    old_per_feature: Array | None,
+    new_per_feature: Array | None,
+    t: float,
 ) -> None:
-    """Set each stiffness to `level * scale`, unless that is 0, and keep the coefficients.
+    """Set each inverse rate to `factor * scale`, unless that is 0, and keep the coefficients.
 
-    `live` is flat, and its last record is the intercept's. Without branches, the loop vectorises.
+    `ftrl` is flat. The loop has no real branches, so it vectorises.
     """
-    n, free = width(loss), (0.0, 0.0, 0.0)
+    n = width(loss)
     for j in range(len(scales)):
-        at, feature = np.uint64(j * (n + 1)), j < len(scales) - 1
-        before, (l1, l2, barrier) = (
-            (strengths(old, j), strengths(new, j)) if feature else (free, free)
-        )
-        present = live[at]
-        stiffness = level * scales[j] if scales[j] else present
+        at = np.uint64(j * (n + 1))
+        is_feature = j < len(scales) - 1
+        old = strengths_of(j, shared, old_per_feature) if is_feature else UNPENALISED
+        l1, l2, _ = strengths_of(j, shared, new_per_feature) if is_feature else UNPENALISED
+        old_inverse = ftrl[at]
+        new_inverse = factor * scales[j] if scales[j] else old_inverse
         for c in range(n):
-            pull = live[at + np.uint64(PULL + c)]
-            w = coefficient(pull, present, before, clock)
-            moving = w * (stiffness + clock * l2) + math.copysign(clock * l1, w)
-            resting = pull - shrink(pull, clock * l1, clock * l1 + barrier)
-            live[at + np.uint64(PULL + c)] = moving if w else resting
-        live[at] = stiffness
+            z = ftrl[at + np.uint64(Z + c)]
+            w = coefficient(z, old_inverse, old, t)
+            new_z = w * (new_inverse + t * l2) + math.copysign(t * l1, w)
+            ftrl[at + np.uint64(Z + c)] = new_z if w else z
+        ftrl[at] = new_inverse
 
 
 @kernel
-def read(live: Array, penalty: AnyPenalty, clock: float, out: Array) -> None:
+def _read(ftrl: Array, shared: Strengths, per_feature: Array | None, t: float, out: Array) -> None:
     for j in range(len(out)):
+        strengths = strengths_of(j, shared, per_feature)
         for c in range(out.shape[1]):
-            w = coefficient(live[j, PULL + c], live[j, STIFFNESS], strengths(penalty, j), clock)
-            out[j, c] = w
+            out[j, c] = coefficient(ftrl[j, Z + c], ftrl[j, INVERSE_RATE], strengths, t)
 
 
 @kernel
-def settle_some(
-    live: Array, chosen: Array, average: Average, penalty: AnyPenalty, clock: float
+def _update_averages(
+    ftrl: Array, chosen: Array, average: Average, shared: Strengths, per_feature: Array, t: float
 ) -> None:
-    """Settle the records for which `chosen` is not 0. The last is the intercept's."""
-    last, n = len(chosen) - 1, average.sums.shape[1] - TOTAL
-    for j in range(last + 1):
+    n = average.sums.shape[1] - RUNNING_SUM
+    for j in range(len(chosen)):
         if chosen[j]:
-            held_by = strengths(penalty, j) if j < last else (0.0, 0.0, 0.0)
-            settle(live, j, n, average, held_by, clock)
+            is_feature = j < len(chosen) - 1
+            strengths = strengths_of(j, shared, per_feature) if is_feature else UNPENALISED
+            update_average(ftrl, j, n, average, strengths, t)

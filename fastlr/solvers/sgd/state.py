@@ -13,78 +13,21 @@ from fastlr.runtime import memory
 from fastlr.runtime.jit import kernel
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
-from fastlr.solvers.sgd.records import (
-    FROZEN,
-    L1,
-    PULL,
-    STIFFNESS,
-    TOTAL,
-    AnyPenalty,
-    Average,
-    OwnPenalty,
-    Records,
-    SharedPenalty,
-    read,
-    settle_some,
-)
+from fastlr.solvers.sgd.records import INVERSE_RATE, RUNNING_SUM, Records, Totals, Z
 
-NARROW = 4  # up to this many columns for each entry, it is quickest to work on all of them
+NARROW = 4  # Up to this many columns for each entry, it is quickest to work on all of them.
+UNSEEN = 2.0**300  # A feature has this inverse rate until it occurs, so no penalty can move it.
 
-
-@dataclass
-class Totals:
-    average: int  # the row at which averaging starts, or 0
-    positive: bool
-    average_from: float  # the same on the clock
-    clock: float = 0.0  # counts rows, each by its weight over the mean weight
-    energy: float = 0.0  # the sum of the loss's squared slopes
-    n_batches: int = 0
-    n_rows: int = 0
-    mass: float = 0.0  # their weight
-    entry_mass: float = 0.0  # and that of their non-zeros
-    target_mean: float = 0.0
-    target_variance: float = 0.0
-    l1: float = 0.0  # of all features, unless the records have their own
-    l2: float = 0.0
-
-    @property
-    def target_square(self) -> float:
-        return self.target_mean * self.target_mean + self.target_variance
-
-    def penalty(self, records: Records) -> AnyPenalty:
-        barrier = np.inf if self.positive else 0.0
-        if records.need_upkeep:
-            return OwnPenalty(records.own, barrier)
-        return SharedPenalty(self.l1, self.l2, barrier)
-
-    def settle(self, records: Records, chosen: Array) -> None:
-        """Update the sums for averaging, where `chosen`. The last record is the intercept's."""
-        if self.average:
-            average = Average(records.sums, self.average_from)
-            settle_some(records.live.ravel(), chosen, average, self.penalty(records), self.clock)
-
-    def latest(self, records: Records) -> Array:
-        """Return the records' coefficients. The last must be the intercept's."""
-        table = np.empty_like(records.live[:, PULL:], order="C")
-        read(records.live, self.penalty(records), self.clock, table)
-        table[-1] = records.live[-1, PULL:] / records.live[-1, STIFFNESS]
-        return table
-
-    def coefficients(self, records: Records, sparse: bool = True) -> Array:
-        """Return them as reported, which is averaged if that has begun.
-
-        A plain average keeps every feature that L1 ever let in. A `sparse` one drops those that
-        are now at zero.
-        """
-        latest = self.latest(records)
-        if not (self.average and self.clock > self.average_from):
-            return latest
-        records = records._replace(sums=records.sums.copy())
-        self.settle(records, np.ones(len(latest)))
-        means = records.sums[:, TOTAL:] / (self.clock - self.average_from)
-        if sparse and records.need_upkeep:
-            means[(latest == 0) & (records.own[:, L1, None] > 0)] = 0
-        return means
+# These are the keys of a saved state and of its totals that had other names in pickle format 1.
+_FORMAT_1_NAMES = {
+    "live": "ftrl",
+    "mass": "weight",
+    "own": "per_feature",
+    "sums": "averages",
+    "clock": "t",
+    "energy": "squared_gradients",
+    "entry_mass": "entry_weight",
+}
 
 
 class Batch(NamedTuple):
@@ -92,14 +35,14 @@ class Batch(NamedTuple):
 
     X: Layout
     columns: Array | slice  # of the model
-    numbers: Array | slice
+    numbers: Array | slice  # of their records
 
 
 @dataclass
 class State:
     """The intercept counts as one more column, after the others."""
 
-    records: Records  # the first stays blank, and there is room to spare
+    records: Records  # The first stays blank, and there is room to spare after `n_records`.
     n_records: int
     numbers: Array  # the record of each column, or 0
     totals: Totals
@@ -108,25 +51,31 @@ class State:
 
     @classmethod
     def empty(cls, n_features: int, width: int, average: int, positive: bool) -> "State":
-        """Averaging starts at row number `average`, or never if that is 0."""
+        """Return a model of zeros. Averaging starts at row `average`, or never if that is 0."""
         memory.require(n_features * width, f"A model of {width:,} x {n_features:,} coefficients")
-        fields = (PULL + width,), (), (0,), (0,), (TOTAL + width if average else 0,)
-        records = Records(*(np.zeros((1, *shape)) for shape in fields))
-        records.live[0, STIFFNESS] = FROZEN
-        totals = Totals(average, positive, average - 1.0)
+        records = Records(
+            ftrl=np.zeros((1, Z + width)),
+            weight=np.zeros(1),
+            moments=np.zeros((1, 0)),
+            per_feature=np.zeros((1, 0)),
+            averages=np.zeros((1, RUNNING_SUM + width if average else 0)),
+        )
+        records.ftrl[0, INVERSE_RATE] = UNSEEN
+        totals = Totals(average, positive, average_from=average - 1.0)
         return cls(records, 1, np.zeros(n_features + 1, np.uint32), totals, np.zeros(width))
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> "State":
         records = Records(*(np.array(saved[name]) for name in Records._fields))
+        n_records = len(records.weight)
         numbers = np.zeros(saved["n_features"] + 1, np.uint32)
-        numbers[saved["columns"]] = np.arange(1, len(records.mass))
+        numbers[saved["columns"]] = np.arange(1, n_records)
         totals = Totals(**saved["totals"])
-        return cls(records, len(records.mass), numbers, totals, np.array(saved["intercept"]))
+        return cls(records, n_records, numbers, totals, np.array(saved["intercept"]))
 
     def save(self) -> dict[str, Any]:
         """Return arrays and plain values, whose size follows the features met, not the width."""
-        used = (self.records.mass > 0) | self.records.live[:, PULL:].any(axis=1)
+        used = (self.records.weight > 0) | self.records.ftrl[:, Z:].any(axis=1)
         columns = np.flatnonzero(used[self.numbers])
         return {
             **self.take(np.append(0, self.numbers[columns]))._asdict(),
@@ -140,47 +89,47 @@ class State:
     def n_features(self) -> int:
         return len(self.numbers) - 1
 
-    def was_made_for(self, average: int, positive: bool) -> bool:
-        return (self.totals.average, self.totals.positive) == (average, positive)
-
-    def start_from(self, table: Array, rows: float) -> None:
+    def start_from(self, table: Array, n_rows: float) -> None:
         """Fill an empty state with a table of coefficients, as if learnt from this many rows."""
         columns = np.flatnonzero(table[:-1].any(axis=1))
-        numbers = self._enrol(np.append(columns, self.n_features))
-        self.records.live[numbers, PULL:] = FROZEN * table[np.append(columns, -1)]
+        numbers = self._allocate(np.append(columns, self.n_features))
+        self.records.ftrl[numbers, Z:] = UNSEEN * table[np.append(columns, -1)]
         self.intercept = table[-1].copy()
-        self.totals.clock = float(rows)
-        self.totals.average_from += rows
+        self.totals.t = float(n_rows)
+        self.totals.average_from += n_rows
 
-    def admit(self, X: Layout) -> Batch:
-        """Open records for X, and drop its empty columns if they are most of it."""
+    def make_batch(self, X: Layout) -> Batch:
+        """Allocate records for X, and drop its empty columns if they are most of it."""
         if isinstance(X, DenseRows) or X.n_columns <= NARROW * n_entries(X):
             if not self.in_order:
                 self._rearrange(np.append(0, self.numbers))
-                self.n_records, self.in_order = len(self.numbers) + 1, True
+                self.n_records = len(self.numbers) + 1
                 self.numbers = np.arange(1, self.n_records, dtype=np.uint32)
+                self.in_order = True
             return Batch(X, slice(None), slice(1, None))
         indices = X.indices[: X.indptr[-1]]
-        places, columns = np.empty_like(indices), np.empty(len(indices) + 1, np.intp)
-        size = _renumber(indices, self._slots, places, columns)
-        columns, columns[size] = columns[: size + 1], self.n_features
-        return Batch(
-            X._replace(indices=frozen(places), n_columns=size), columns, self._enrol(columns)
-        )
+        places = np.empty_like(indices)
+        columns = np.empty(len(indices) + 1, np.intp)
+        size = _renumber(indices, self._scratch, places, columns)
+        columns[size] = self.n_features
+        columns = columns[: size + 1]
+        compact = X._replace(indices=frozen(places), n_columns=size)
+        return Batch(compact, columns, self._allocate(columns))
 
     @lazy
-    def _slots(self) -> Array:
+    def _scratch(self) -> Array:
         return np.zeros(self.n_features, np.uint32)
 
-    def _enrol(self, columns: Array) -> Array:
-        """Return the records of some columns, and open those that are missing."""
+    def _allocate(self, columns: Array) -> Array:
+        """Return the numbers of some columns' records, after allocating any that are missing."""
         new = columns[self.numbers.take(columns) == 0]
-        size = self.n_records + len(new)
-        if size > len(self.records.mass):
+        first = self.n_records
+        size = first + len(new)
+        if size > len(self.records.weight):
             kept = np.arange(min(2 * size, len(self.numbers) + 1))
-            kept[self.n_records :] = 0
+            kept[first:] = 0
             self._rearrange(kept)
-        first, self.n_records = self.n_records, size
+        self.n_records = size
         self.numbers[new] = np.arange(first, size)
         return np.asarray(self.numbers.take(columns), np.intp)
 
@@ -188,18 +137,25 @@ class State:
         memory.require(len(numbers) * sum(t[0].size for t in self.records), "The state of SGD")
         self.records = self.take(numbers)
 
+    def add_table(self, name: str, n_columns: int) -> Array:
+        """Give one of the records' optional tables its columns, and return it."""
+        memory.require(n_columns * len(self.records.weight), "The state of SGD")
+        table = np.zeros((len(self.records.weight), n_columns))
+        self.records = self.records._replace(**{name: table})
+        return table
+
     def take(self, numbers: Array | slice) -> Records:
         """Return a view of a slice of the records, or a copy of others."""
         if isinstance(numbers, slice):
             return Records(*[table[numbers] for table in self.records])
-        unused = np.empty((len(numbers), 0))  # which NumPy would copy row by row
+        unused = np.empty((len(numbers), 0))  # NumPy would copy even this row by row.
         return Records(*[t.take(numbers, axis=0) if t.size else unused for t in self.records])
 
     def put(self, numbers: Array | slice, records: Records) -> None:
         for table, rows in zip(self.records, records, strict=True):
             if isinstance(numbers, slice) or table.ndim == 1:
                 table[numbers] = rows
-            elif rows.size:  # several times faster with each row as one item
+            elif rows.size:  # NumPy is several times faster with each row as one item.
                 item = f"V{rows[0].nbytes}"
                 table.view(item)[:, 0][numbers] = rows.view(item)[:, 0]
 
@@ -215,21 +171,18 @@ class State:
             self.put(numbers, saved)
             raise
 
-    def _table_of(self, columns: Array) -> Array:
-        numbers = np.append(self.numbers.take(columns), self.numbers[-1])
-        table = self.totals.coefficients(self.take(numbers))
-        table[-1] = self.intercept
-        return table
-
     def table(self) -> Array:
         """Return the model as a table: a row per feature, and then the intercept."""
         if self.in_order:
-            table = self.totals.coefficients(self.take(slice(1, None)))
-            table[-1] = self.intercept
-            return table
-        met = np.flatnonzero(self.numbers[:-1] > 0)
+            return self._table_of(slice(1, None))
+        met = np.append(np.flatnonzero(self.numbers[:-1] > 0), -1)
         table = np.zeros((len(self.numbers), len(self.intercept)))
-        table[np.append(met, -1)] = self._table_of(met)
+        table[met] = self._table_of(self.numbers.take(met))
+        return table
+
+    def _table_of(self, numbers: Array | slice) -> Array:
+        table = self.take(numbers).coefficients(self.totals)
+        table[-1] = self.intercept
         return table
 
     def scores(self, X: Layout) -> Array:
@@ -238,23 +191,31 @@ class State:
             return multiply(X, self.table())
         # Each entry becomes a column of its own.
         stored = slice(X.indptr[0], X.indptr[-1])
-        table = self._table_of(X.indices[stored])
+        table = self._table_of(np.append(self.numbers.take(X.indices[stored]), self.numbers[-1]))
         values = X.values[stored] if isinstance(X, CsrRows) else None
         places = np.arange(n_entries(X), dtype=X.indices.dtype)
         return multiply(sparse_rows(X.indptr - X.indptr[0], places, values, len(places)), table)
 
 
+def upgrade_format_1(saved: dict[str, Any]) -> dict[str, Any]:
+    """Return a state that was saved in pickle format 1, as `State.restore` takes it."""
+    return {
+        _FORMAT_1_NAMES.get(name, name): upgrade_format_1(value) if name == "totals" else value
+        for name, value in saved.items()
+    }
+
+
 @kernel
-def _renumber(indices: Array, slots: Array, places: Array, columns: Array) -> int:
-    """List the distinct `columns`, and each index's place among them. `slots` stays all zeros."""
+def _renumber(indices: Array, scratch: Array, places: Array, columns: Array) -> int:
+    """List the distinct `columns`, and each index's place among them. `scratch` stays all zeros."""
     size = 0
     for k in range(len(indices)):
         j = indices[k]
-        new = slots[j] == 0
+        is_new = scratch[j] == 0
         columns[size] = j
-        size += new
-        slots[j] = size if new else slots[j]
-        places[k] = slots[j] - 1
+        size += is_new
+        scratch[j] = size if is_new else scratch[j]
+        places[k] = scratch[j] - 1
     for place in range(size):
-        slots[columns[place]] = 0
+        scratch[columns[place]] = 0
     return size
