@@ -51,18 +51,18 @@ class Traffic:
 @contextmanager
 def metered():
     traffic = Traffic()
-    one_round, each, apply = ClusterShards._round, ClusterShards.each, ClusterShards.apply
+    one_round, each, apply = ClusterShards.sum, ClusterShards.each, ClusterShards.apply
 
     def metered_apply(shards, function, *args):
         traffic.received += sizeof(args)
         return apply(shards, function, *args)
 
-    def metered_round(shards, calls):
-        totals = one_round(shards, calls)
+    def metered_round(shards, function, *args):
+        total = one_round(shards, function, *args)
         traffic.rounds += 1
-        traffic.received += sizeof(calls)
-        traffic.sent += sum(sizeof(t[0] if isinstance(t, list) else t) for t in totals)
-        return totals
+        traffic.received += sizeof(args)
+        traffic.sent += sizeof(total[0] if isinstance(total, list) else total)
+        return total
 
     def metered_each(shards, function, items):
         results = each(shards, function, items)
@@ -72,7 +72,7 @@ def metered():
         return results
 
     with patch.multiple(
-        ClusterShards, each=metered_each, apply=metered_apply, _round=metered_round
+        ClusterShards, each=metered_each, apply=metered_apply, sum=metered_round, peek=metered_round
     ):
         yield traffic
 
