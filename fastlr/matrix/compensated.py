@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.matrix.layouts import Layout, entry, n_rows, span
-from fastlr.runtime.strict import fused_multiply_add, strict_inline, strict_kernel
+from fastlr.runtime.jit import fused_multiply_add, strict_inline, strict_kernel
 from fastlr.runtime.types import Array
 
 

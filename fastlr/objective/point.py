@@ -65,7 +65,7 @@ class Point:
         vars(self).update(known)
 
     def evaluate(self, *names: str) -> "Point":
-        """Ask for several of "value", "loss_gradient" and "moments" in one round of a cluster."""
+        """Ask a cluster for several of the attributes in `_SUMS` in one round."""
         missing = [name for name in names if name not in vars(self)]
         if self.problem.on_cluster and missing:
             sums = self.scored.sum(_all_of, [_SUMS[name] for name in missing])
@@ -105,6 +105,11 @@ class Point:
         means = sums / max(sums[-1], TINY)
         means[-1] = 0
         return Moments(means, central_squares(squares, means * sums, if_constant=squares))
+
+    @lazy
+    def along_line(self) -> Array:
+        """The loss's slope and curvature along the `Line` that this point came from."""
+        return self._total("along_line", self.scored.peek)
 
     @lazy
     def path_length(self) -> float:
@@ -168,7 +173,7 @@ class Line:
     def __init__(self, origin: Point, direction: Array) -> None:
         self.origin = origin
         self.direction = direction
-        # A cluster rebuilds a lost block from its recipe, which must not grow with every step.
+        # A cluster rebuilds a lost block from its lineage, which must not grow with every step.
         self._start = Point(origin.problem, origin.table) if origin.problem.on_cluster else origin
         self._rays = self._start.scored.apply(_ray, direction)
         self._size = largest(direction)
@@ -187,15 +192,15 @@ class Line:
     @lazy
     def first_derivatives(self) -> tuple[float, float]:
         """The objective's slope and curvature along the line, as it leaves the origin."""
-        return self._derivatives(self._rays, self.origin.table, ahead=True)
+        return self._with_penalty(self._rays.peek(_derivatives), self.origin.table, ahead=True)
 
     def derivatives(self, point: Point) -> tuple[float, float]:
         """Return the same as the line reaches a point that came from `at`."""
-        return self._derivatives(point.scored, point.table, ahead=False)
+        return self._with_penalty(point.along_line, point.table, ahead=False)
 
-    def _derivatives(self, rays: Shards, table: Array, ahead: bool) -> tuple[float, float]:
+    def _with_penalty(self, of_loss: Array, table: Array, ahead: bool) -> tuple[float, float]:
         penalty = self.origin.problem.penalty
-        slope, curvature = rays.peek(_derivatives) + penalty.along(table, self.direction, ahead)
+        slope, curvature = of_loss + penalty.along(table, self.direction, ahead)
         return float(slope), float(curvature)
 
     def at(self, step: float) -> Point:
@@ -244,6 +249,7 @@ _SUMS: dict[str, Callable[[Scored], Any]] = {
     "value": lambda rows: rows.loss,
     "loss_gradient": lambda rows: multiply_transposed(rows.samples.X, rows.slopes),
     "moments": lambda rows: column_moments(rows.samples.X, hessian.mean_diagonals(rows.curvatures)),
+    "along_line": lambda rows: _derivatives(rows),
 }
 
 

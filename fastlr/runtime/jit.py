@@ -38,14 +38,28 @@ if hasattr(os, "register_at_fork"):
 
 def kernel(function: Function) -> Function:
     """Compile a loop that Python calls. It releases the GIL and must not allocate."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    compiled._cache = KernelCache(function)
-    return cast(Function, compiled)
+    return _compile(function, _OPTIONS)
 
 
 def inline(function: Function) -> Function:
     """Let kernels call `function`. From Python it stays a plain function."""
     return cast(Function, register_jitable(**_INLINED)(function))
+
+
+def strict_kernel(function: Function) -> Function:
+    """Do as `kernel`, with the arithmetic exactly as written, for error-free transformations."""
+    return _compile(function, _OPTIONS | {"fastmath": False})
+
+
+def strict_inline(function: Function) -> Function:
+    """Do as `inline`, with the arithmetic exactly as written."""
+    return cast(Function, register_jitable(**_INLINED | {"fastmath": False})(function))
+
+
+def _compile(function: Function, options: dict[str, Any]) -> Function:
+    compiled = numba.njit(nogil=True, **options)(function)
+    compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def generic(function: Function) -> Function:
@@ -174,3 +188,10 @@ def _count_bits(_: Any, word: Any) -> Any:
 @overload(count_bits, jit_options=_INLINED, strict=False)
 def _compile_count_bits(word: Any) -> Any:
     return lambda word: _count_bits(word)
+
+
+@intrinsic
+def fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """Return `a * b + c`, rounded once."""
+    real = numba.float64
+    return real(real, real, real), lambda context, builder, signature, args: builder.fma(*args)

@@ -11,11 +11,14 @@ SAFE_CHANGE = 20.0  # After a step that was far too long, try one that changes s
 # A step is lengthened, up to the longest, if it gains this many times what the model foresaw.
 SURPLUS, NONSMOOTH_SURPLUS, LONGEST = 1.1, 1.2, 3.0
 MAX_TRIALS, NARROWEST_BRACKET = 60, 1e-3
+_TRIAL = "value", "along_line", "loss_gradient"  # A cluster sends these of a trial in one round.
 
 
 def newton_length(line: Line, decrease: float) -> tuple[float, Point]:
     """Take the whole step, unless it gains much less or more than the model's `decrease`."""
-    origin, point = line.origin, line.at(1.0)
+    origin = line.origin
+    # The step is nearly always taken, so a cluster sends the next gradient along with the value.
+    point = line.at(1.0).evaluate("value", "loss_gradient")
     noise = 64 * EPSILON * origin.value + origin.problem.rounding
     gain = origin.value - point.value
     if not gain >= SUFFICIENT_DECREASE * decrease - noise:
@@ -36,7 +39,7 @@ def best_length(line: Line) -> tuple[float, Point]:
     if not slope < 0 < curvature:
         return 0.0, line.origin
     length = -slope / curvature
-    point = line.at(length)
+    point = line.at(length).evaluate(*_TRIAL)
     if point.problem.loss.constant_hessian and point.value < line.origin.value:
         return length, point
     return _search(line, length, point, np.inf)
@@ -49,7 +52,7 @@ def _search(line: Line, length: float, point: Point, longest: float) -> tuple[fl
     best, low, high = origin, 0.0, np.inf
     last_move = np.inf
     for _ in range(MAX_TRIALS):
-        slope, curvature = line.derivatives(point)
+        slope, curvature = line.derivatives(point.evaluate(*_TRIAL))
         lower = point.value < origin.value * (1 + 4 * EPSILON)
         if lower and (
             abs(slope) <= -CURVATURE_CONDITION * first_slope or (slope < 0 and length == longest)
