@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from fastlr.matrix.square import enlarged, submatrix
 from fastlr.objective.penalty import Penalty, kkt_violation
-from fastlr.runtime.jit import STINT_ENTRIES, inline, kernel
+from fastlr.runtime.jit import CHUNK_ENTRIES, inline, kernel
 from fastlr.runtime.types import Array
 
 # Shares of the diagonal to add for each coordinate, until rounding no longer spoils the
@@ -60,7 +60,7 @@ class ActiveSet:
             self._active = _Active(*(enlarged(part, len(hessian)) for part in self._active))
         state = hessian, penalty, x, gradient, np.empty(len(x)), np.empty(len(x), bool)
         solves = MAX_SOLVES * (len(x) + 1)
-        chunk = min(1 + 10 * STINT_ENTRIES // max(len(x), 1) ** 2, solves)
+        chunk = min(1 + 10 * CHUNK_ENTRIES // max(len(x), 1) ** 2, solves)
         for _ in range(0, solves, chunk):
             self._size, finished = _descend(self._active, self._size, chunk, *state)
             if finished:

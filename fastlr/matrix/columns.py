@@ -22,7 +22,7 @@ from fastlr.matrix.layouts import (
     to_scipy,
 )
 from fastlr.matrix.rows import following, walk
-from fastlr.runtime.jit import STINT_ENTRIES, count_bits, inline, kernel
+from fastlr.runtime.jit import CHUNK_ENTRIES, count_bits, inline, kernel
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
@@ -146,9 +146,9 @@ class ByColumns:
         cursors = [indptr[:-2].copy()]
         for counts in pool.map(lambda rows: column_counts(slice_rows(X, rows)), runs[:-1]):
             cursors.append(cursors[-1] + counts)
-        n_stints = 1 + n_entries(X) // STINT_ENTRIES
-        cuts = [np.linspace(run.start, run.stop, n_stints + 1).astype(int) for run in runs]
-        for k in range(n_stints):
+        n_chunks = 1 + n_entries(X) // CHUNK_ENTRIES
+        cuts = [np.linspace(run.start, run.stop, n_chunks + 1).astype(int) for run in runs]
+        for k in range(n_chunks):
             jobs = [
                 (int(cut[k]), int(cut[k + 1]), at) for cut, at in zip(cuts, cursors, strict=True)
             ]

@@ -23,7 +23,7 @@ from fastlr.matrix.layouts import (
 )
 from fastlr.matrix.rows import add_row, add_scaled, dot_row, following
 from fastlr.runtime import costs
-from fastlr.runtime.jit import STINT_ENTRIES, inline, kernel
+from fastlr.runtime.jit import CHUNK_ENTRIES, inline, kernel
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
@@ -108,7 +108,7 @@ def gram(X: Layout, weights: Array) -> Array:
         return half
     if X.is_dense() and len(weights) and (weights == weights[0]).all():  # no scaled copy is needed
         plain = np.empty((size, size, 1))
-        plain[:-1, :-1, 0] = sum(block.T @ block for block in _stints(X))
+        plain[:-1, :-1, 0] = sum(block.T @ block for block in _chunks(X))
         plain[-1] = plain[:, -1] = multiply_transposed(X, np.ones((len(weights), 1)))
         return plain * weights[0]
     out = np.zeros((weights.shape[1], size, size))
@@ -157,9 +157,9 @@ def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
         yield rows, to_dense(slice_rows(X, rows))
 
 
-def _stints(X: Layout) -> Iterator[Array]:
+def _chunks(X: Layout) -> Iterator[Array]:
     """Yield dense blocks as large as they can be, while Ctrl-C is heard between their products."""
-    height = max(100 * STINT_ENTRIES // (X.n_columns + 1) ** 2, 256)
+    height = max(100 * CHUNK_ENTRIES // (X.n_columns + 1) ** 2, 256)
     for _, block in dense_blocks(X):
         yield from (block[start : start + height] for start in range(0, len(block), height))
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastlr.matrix.layouts import Layout, n_entries, prefetch_span
 from fastlr.matrix.rows import prefetch_row
-from fastlr.runtime.jit import STINT_ENTRIES, inline, prefetch
+from fastlr.runtime.jit import CHUNK_ENTRIES, inline, prefetch
 from fastlr.runtime.types import Array
 
 CACHE_LINE = 8  # float64 values
@@ -18,9 +18,9 @@ def records(count: int, fields: int) -> Array:
     return buffer[start : start + count * padded].reshape(count, padded)
 
 
-def stints(order: Array, X: Layout, width: int) -> list[Array]:
+def chunks(order: Array, X: Layout, width: int) -> list[Array]:
     """Cut an epoch into kernel calls that are short enough for Ctrl-C to be heard."""
-    size = len(order) // (1 + n_entries(X) * width // STINT_ENTRIES) + 1
+    size = len(order) // (1 + n_entries(X) * width // CHUNK_ENTRIES) + 1
     return [order[start : start + size] for start in range(0, len(order), size)]
 
 

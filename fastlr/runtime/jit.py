@@ -16,8 +16,8 @@ from fastlr.runtime.types import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Python hears Ctrl-C only between kernels, so a slow pass is cut into stints of this many entries.
-STINT_ENTRIES = 20_000_000
+# Python hears Ctrl-C only between kernels, so a slow pass is cut into chunks of this many entries.
+CHUNK_ENTRIES = 20_000_000
 
 _OPTIONS = {
     "error_model": "numpy",  # With no check for zero, division vectorises.

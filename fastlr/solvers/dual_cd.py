@@ -20,7 +20,7 @@ from fastlr.convergence.estimates import estimate_gap
 from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import row_norms
-from fastlr.matrix.row_order import coming_row, next_row, records, stints
+from fastlr.matrix.row_order import chunks, coming_row, next_row, records
 from fastlr.matrix.rows import add_scaled, dot_row, walk
 from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.hessian import curve, damp, trace
@@ -78,8 +78,8 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
 
     def visit(order: Array, cold: bool = False) -> float:
         return sum(
-            _epoch(X, problem.loss, offset, stint, *proximal.state(), rows, cold, scratch)
-            for stint in stints(shuffler.shuffle(order), X, n)
+            _epoch(X, problem.loss, offset, chunk, *proximal.state(), rows, cold, scratch)
+            for chunk in chunks(shuffler.shuffle(order), X, n)
         )
 
     value = last_gain = np.inf

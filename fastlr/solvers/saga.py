@@ -14,7 +14,7 @@ from fastlr.convergence.estimates import estimate_gap
 from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.matrix.layouts import Layout, entry, is_dense, span
 from fastlr.matrix.products import column_moments, row_norms
-from fastlr.matrix.row_order import coming_row, next_row, records, stints
+from fastlr.matrix.row_order import chunks, coming_row, next_row, records
 from fastlr.matrix.rows import dot_row, walk
 from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.losses import Loss, evaluate, width
@@ -74,8 +74,8 @@ def _averaged_gradient(start: Point, settings: Settings, unbiased: bool) -> Iter
     while True:
         order = next(orders)
         loss = sum(
-            _epoch(X, problem.loss, offset, stint, features, rows, *scratch)
-            for stint in stints(order, X, n_scores)
+            _epoch(X, problem.loss, offset, chunk, features, rows, *scratch)
+            for chunk in chunks(order, X, n_scores)
         )
         table, average = features[:, :n_scores].copy(), features[:, n_scores : 2 * n_scores].copy()
         value = max(loss + problem.penalty.value(table), TINY)

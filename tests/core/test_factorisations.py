@@ -45,10 +45,10 @@ def test_elimination_gives_up_on_rare_columns_that_all_meet():
     )
 
 
-@pytest.mark.parametrize("chunk", [1, active_set.STINT_ENTRIES])
+@pytest.mark.parametrize("chunk", [1, active_set.CHUNK_ENTRIES])
 @pytest.mark.parametrize("seed", range(8))
 def test_active_set_meets_the_optimality_conditions(seed, chunk, monkeypatch):
-    monkeypatch.setattr(active_set, "STINT_ENTRIES", chunk)
+    monkeypatch.setattr(active_set, "CHUNK_ENTRIES", chunk)
     rng = np.random.default_rng(seed)
     A = rng.normal(size=(15, 20))
     A = np.hstack([A, A[:, :5]])  # more columns than rows, and twins

@@ -263,7 +263,7 @@ def test_a_long_fit_comes_back_to_python_often_enough_for_ctrl_c(monkeypatch):
         sizes.append(len(order))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(epoch, "STINT_ENTRIES", 1000)
+    monkeypatch.setattr(epoch, "CHUNK_ENTRIES", 1000)
     monkeypatch.setattr(epoch.EpochRunner, "_run_rows", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, 1 - y)

@@ -11,7 +11,7 @@ from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
-from fastlr.runtime.jit import STINT_ENTRIES
+from fastlr.runtime.jit import CHUNK_ENTRIES
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.centring import choose_centring
@@ -215,7 +215,7 @@ class EpochRunner:
     def _chunks(self, start: int, stop: int) -> list[slice]:
         """Cut a run of rows into kernel calls: whole mini-batches, short enough for Ctrl-C."""
         row_length = self._statistics.batch_row_length
-        most = STINT_ENTRIES / self._config.loss.width() / (row_length + ROW_COST)
+        most = CHUNK_ENTRIES / self._config.loss.width() / (row_length + ROW_COST)
         if self._centring:
             most = min(most, CENTRED_ENTRIES / row_length)
         size = self._rate.batch_size * max(int(most / self._rate.batch_size), 1)
