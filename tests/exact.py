@@ -14,7 +14,7 @@ def exact(values):
 
 
 class Exact:
-    """The problem that `fastlr.solve` states. `bounds` are those of every coefficient."""
+    """The problem that `fastlr.solve` states."""
 
     def __init__(
         self, X, y, loss, *, l1=0.0, l2=1.0, intercept=True, sample_weight=None, offset=None,
@@ -116,10 +116,20 @@ class Exact:
         return x
 
 
+def least_squares(X, y):
+    """Return the intercept and the coefficients, and their standard errors."""
+    with localcontext(DIGITS):
+        A, y = exact(np.column_stack([np.ones(len(y)), X])), exact(y)
+        inverse = _solve(A.T @ A, exact(np.eye(A.shape[1])))
+        coef = inverse @ (A.T @ y)
+        variance = ((y - A @ coef) ** 2).sum() / (len(y) - len(coef))
+        return coef.astype(float), np.sqrt((inverse.diagonal() * variance).astype(float))
+
+
 def _solve(matrix, right):
     rows = np.column_stack([matrix, right])
     for k in range(len(rows)):
         pivot = rows[k] / rows[k, k]
         rows = rows - np.outer(rows[:, k], pivot)
         rows[k] = pivot
-    return rows[:, -1]
+    return rows[:, len(rows) :].reshape(right.shape)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastlr.convergence import dual_rows, rounding
 from fastlr.convergence.certificate import Certificate, Primal, certify, relative_error
+from fastlr.convergence.estimates import estimate_gap
 from fastlr.convergence.projection import project
 from fastlr.convergence.rounding import ROUNDING_SHARE, sum_rounding
 from fastlr.linalg.cholesky import HessianFactor
@@ -39,13 +40,12 @@ def certify_point(
         rows = point.zip(dual_scores).apply(dual_rows.slopes_at, problem.loss)
     else:
         rows = point.scored.apply(dual_rows.own_slopes)
-        known = None if problem.intercept else point.loss_gradient
+        known = None if problem.intercept or problem.has_unpenalised else point.loss_gradient
     rows, primal = _primal(point, rows, tol)
     allowance = ROUNDING_SHARE * max(tol, EPSILON) * primal.value
 
     rows, size = dual_rows.balance(problem, rows)
-    crude = sum_rounding(problem.n_rows) * problem.data.extremes.entry * size
-    if rounding.crude_noise_cost(problem, point.table, crude, primal.value) <= allowance:
+    if rounding.crude_noise_cost(point, size) <= allowance:
         sums = dual_rows.crude_sums(problem, rows, size, known)
         return certify(primal, dual_rows.as_dual(problem, rows, sums), tol)
     sums = dual_rows.accurate_sums(problem, rows)
@@ -53,14 +53,21 @@ def certify_point(
     if found.passes(tol):
         return found
 
-    limits = ATTAINABLE * sums.magnitudes[:-1]
+    # A solver can neither sum a gradient exactly, nor move a coefficient by less than its last bit.
+    norms = np.sqrt(point.moments.diagonal[:-1])
+    last_bits = EPSILON * norms * np.abs(point.table[:-1]).max(axis=1)
+    limits = ATTAINABLE * sums.magnitudes[:-1] + norms * last_bits.sum()
     noisy = rounding.noise_costs(problem.penalty, point.table, limits, primal.value) > allowance
-    dual, hidden = project(point, rows, sums, noisy, allowance, factor, last_resort)
+    if not (noisy.any() and _others_pass(point, sums.gradient, noisy, primal.value, tol)):
+        return found
+    dual, hidden = project(point, rows, sums, limits * noisy, factor, last_resort)
     if dual is not None:
         found = min(found, certify(primal, dual, tol))
     if found.passes(tol):
         return found
-    limiting = (noisy & ~problem.penalty.unpenalised()[:-1]) | _too_coarse(point, allowance)
+    limiting = (noisy & ~problem.penalty.unpenalised()[:-1]) | (
+        last_bits**2 > allowance / len(norms)
+    )
     limiting[hidden] = True
     return found._replace(limiting_features=tuple(np.flatnonzero(limiting).tolist()))
 
@@ -101,12 +108,16 @@ def _primal(point: Point, rows: Shards, tol: float) -> tuple[Shards, Primal]:
         arguments = problem.loss, point.table, rounding.score_uncertainty(point)
         rescored = rows.apply(lambda old: (rounding.rescore(old.primal, *arguments), old))
         loss, squared_error = rescored.peek(lambda pair: rounding.rescored_totals(pair[0]))
-        rows = rescored.apply(lambda pair: pair[1]._replace(primal=pair[0].rows))
+        if problem.has_unpenalised:  # The dual point will be projected, so it can start afresh.
+            rows = rescored.apply(lambda pair: dual_rows.own_slopes(pair[0].rows))
+        else:
+            rows = rescored.apply(lambda pair: pair[1]._replace(primal=pair[0].rows))
         value, error = loss + problem.penalty.value(point.table), math.sqrt(squared_error)
     return rows, Primal(problem.penalty, point.table, value, error, exact_fit=problem.rounding)
 
 
-def _too_coarse(point: Point, allowance: float) -> Array:
-    """Return the features whose coefficient's last bit is worth their share of the allowance."""
-    last_bits = EPSILON * np.abs(point.table[:-1]).max(axis=1)
-    return last_bits**2 * point.moments.diagonal[:-1] > allowance / len(last_bits)
+def _others_pass(point: Point, gradient: Array, noisy: Array, value: float, tol: float) -> bool:
+    """Whether the other features' part of the gap is near enough to make a projection worthwhile."""
+    others = np.flatnonzero(~noisy)
+    penalty = point.problem.penalty.take(others)
+    return estimate_gap(penalty, point.table[others], gradient[others], value) <= tol**0.5 * value

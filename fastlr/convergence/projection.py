@@ -52,14 +52,13 @@ def project(
     point: Point,
     rows: Shards,
     sums: ColumnSums,
-    noisy: Array,
-    allowance: float,
+    limits: Array,
     factor: HessianFactor | None,
     last_resort: bool,
 ) -> Projection:
-    """Meet the constraints of the `noisy` features. Each may give up its share of `allowance`."""
+    """Meet the constraints of the features that have `limits` to their gradient's accuracy."""
     problem = point.problem
-    active, targets = _targets(point, sums, noisy, allowance)
+    active, targets = _targets(point, sums.gradient, limits)
     chosen = active[:-1].any(axis=1)
     if factor is None or problem.penalty.l2.any() or not active[:-1].all():
         if not chosen.any():
@@ -81,20 +80,21 @@ def project(
     return Projection(_onto(problem, rows, sums, active, targets, factor))
 
 
-def _targets(point: Point, sums: ColumnSums, noisy: Array, allowance: float) -> tuple[Array, Array]:
-    """Return the coefficients whose gradient is to be fixed, and at what.
-
-    That is the penalty's own slope, or zero where the penalty adds nothing to the objective.
-    """
+def _targets(point: Point, gradient: Array, limits: Array) -> tuple[Array, Array]:
+    """Return the coefficients whose gradient must balance the penalty's slope, and that gradient."""
     l1, l2, lower, upper = (part[:, None] for part in point.problem.penalty)
-    table, gradient, noise = point.table, sums.gradient, sums.noise[:, None]
-    values = (l1 * np.abs(table) + l2 * table**2 / 2).sum(axis=1, keepdims=True)
-    negligible = values <= allowance / max(noisy.sum(), 1)
-    pressed = ((table == lower) & (gradient > noise)) | ((table == upper) & (gradient < -noise))
-    active = np.append(noisy, point.problem.intercept)[:, None] & ~pressed
-    active &= negligible | (table != 0) | (l1 == 0)
-    targets = np.where(active & ~negligible, -l1 * np.sign(table) - l2 * table, 0.0)
-    if table.shape[1] > 1:  # Over all classes, a feature's gradient sums to zero.
+    table, limits = point.table, np.append(limits, point.problem.intercept)[:, None]
+    pressed = ((table == lower) & (gradient > limits)) | ((table == upper) & (gradient < -limits))
+    active = (limits > 0) & ~pressed & ((table != 0) | (l1 == 0))
+    at_bound = (table == lower) | (table == upper)
+    targets = np.where(active & ~at_bound, -l1 * np.sign(table) - l2 * table, 0.0)
+    width = table.shape[1]
+    if (
+        width > 1
+    ):  # A feature's gradient sums to zero over the classes, so all but one fix the last.
+        last = ~active & (active.sum(axis=1, keepdims=True) == width - 1)
+        targets -= last * targets.sum(axis=1, keepdims=True)
+        active |= last
         targets -= targets.mean(axis=1, keepdims=True) * active.all(axis=1, keepdims=True)
     return active, targets
 

@@ -96,9 +96,13 @@ def noise_costs(penalty: Penalty, table: Array, noise: Array, value: float) -> A
     return np.where(noise > 0, np.fmin(by_shrinking, by_curvature), 0.0)
 
 
-def crude_noise_cost(problem: Problem, table: Array, noise: float, value: float) -> float:
-    """Return about what the same noise in every feature would add to the gap."""
-    penalty = problem.penalty
+def crude_noise_cost(point: Point, size: float) -> float:
+    """Return about what rounding could add to the gap, for duals whose sizes add up to `size`."""
+    problem, table, value = point.problem, point.table, point.value
+    penalty, (entry, _, _, total_weight) = problem.penalty, problem.data.extremes
+    # The gradient cannot be summed exactly, nor moved by less than a coefficient's last bit does.
+    last_bit = EPSILON * entry * point.path_length * total_weight * problem.loss.lipschitz
+    noise = entry * (sum_rounding(problem.n_rows) * size + last_bit)
     least_l1, least_l2 = penalty.l1[:-1].min(), penalty.l2[:-1].min()
     if not (least_l1 or least_l2):
         return float(noise_costs(penalty, table, np.full(len(table) - 1, noise), value).sum())

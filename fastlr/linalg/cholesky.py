@@ -111,11 +111,14 @@ class HessianFactor:
     def _form(self) -> Array:
         problem, (size, width) = self._problem, self._problem.shape
         matrix = self._point.hessian()
-        # Softmax ignores a shift of all classes. Curvature in that direction keeps them centred.
+        # Softmax ignores a shift of all classes. Curvature in that direction keeps them centred,
+        # where the penalty wants them so.
         self._centring = np.zeros(size)
         if width > 1:
             self._centring = matrix.diagonal().reshape(size, width).mean(axis=1) / width
-            self._centring *= self._active.all(axis=1)
+            l1, l2 = problem.penalty[:2]
+            symmetric = (l1 == 0) & ((l2 == 0) | ~problem.penalty.bounded())
+            self._centring *= self._active.all(axis=1) & symmetric
             blocks = matrix.reshape(size, width, size, width)
             blocks[range(size), :, range(size), :] += self._centring[:, None, None]
         matrix.flat[:: len(matrix) + 1] += np.repeat(problem.penalty.l2, width)

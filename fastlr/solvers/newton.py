@@ -12,7 +12,9 @@ from fastlr.objective.point import Line, Point
 from fastlr.runtime.types import EPSILON, TINY, Array
 from fastlr.solvers.line_search import newton_length
 
-MAX_IDLE = 4  # So many steps in a row that gain nothing end the method.
+# The method ends after so many steps in a row whose forecast gain has not halved, and that gain
+# nothing; or after many more that gain too little to matter.
+MAX_IDLE, MAX_SLOW, TOO_LITTLE = 4, 30, 1e-7
 ROUNDING_LEVEL = 100 * EPSILON  # A smaller relative gain is not worth polishing for.
 
 
@@ -41,8 +43,8 @@ def newton(
 ) -> Iterator[Iterate]:
     """`minimise_model` gets the point, and how the last step went."""
     problem, separation = point.problem, Separation(point.problem)
-    move, last_decrease, idle = Move(), np.inf, 0
-    while idle < MAX_IDLE:
+    move, last_decrease, idle, slow = Move(), np.inf, 0, 0
+    while idle < MAX_IDLE and slow < MAX_SLOW:
         step = minimise_model(point, move)
         line = Line(point, step.direction)
         length, point = newton_length(line, step.decrease)
@@ -51,6 +53,7 @@ def newton(
         shrinking = step.decrease < last_decrease / 2
         last_decrease = min(step.decrease, last_decrease)
         idle = 0 if point.value < line.origin.value or shrinking else idle + 1
+        slow = 0 if point.value < line.origin.value * (1 - TOO_LITTLE) or shrinking else slow + 1
         scale = max(point.value, problem.rounding, TINY)
         # The model is off by the cube of the step, which leaves about the square of its gain.
         left = 0.0 if problem.loss.constant_hessian else min(step.decrease / scale, 1.0) ** 2

@@ -1,5 +1,6 @@
 """`summary` against statsmodels and exact arithmetic, and the cases where it must hold back."""
 
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 import fastlr
+from tests.exact import least_squares
 from tests.reference import make_data
 
 both_losses = pytest.mark.parametrize("loss", ["logistic", "squared"])
@@ -133,7 +135,8 @@ def test_names_collinear_columns_and_keeps_the_others(loss, cov, form, extra, co
 def test_names_columns_that_only_rounding_tells_apart():
     X, y = dense_data("squared")
     X = np.column_stack([X, X[:, 0] + X[:, 1]]).astype(np.float32)
-    assert summary_of("squared", X, y).notes[0].endswith("standard errors: x0, x1, x4.")
+    assert summary_of("squared", X, y).collinear == ["x0", "x1", "x4"]
+    assert summary_of("squared", X.astype(float), y).notes[0].endswith("errors: x0, x1, x4.")
 
 
 def test_empty_columns_of_a_wide_matrix_need_no_memory():
@@ -211,7 +214,11 @@ def test_withholds_for_other_data(loss):
     X, y = dense_data(loss)
     weights, offset = 1 + np.arange(len(y)) % 5, X[:, 0] ** 2
     model = unpenalized(loss).fit(X, y, weights, offset)
-    for data in (X, y, weights), (X, y, None, offset), (X[:99], y[:99], weights[:99], offset[:99]):
+    for data in (
+        (X, y, weights, 0),
+        (X, y, None, offset),
+        (X[:99], y[:99], weights[:99], offset[:99]),
+    ):
         assert_withheld(model.summary(*data), "not at the optimum")
 
 
@@ -220,7 +227,7 @@ def test_withholds_without_residual_degrees_of_freedom():
     assert_withheld(summary_of("squared", X[:5], y[:5]), "degrees of freedom")
     shares = np.full(len(y), 1 / len(y))
     model = fastlr.LinearRegression().fit(X, y, shares)
-    assert_withheld(model.summary(X, y, shares), "sum of the weights")
+    assert_withheld(model.summary(X, y, shares, cov="model"), "sum of the weights")
 
 
 @pytest.mark.parametrize(("origin", "slope"), [(0, 1), (1.7e9, 1), (0, 0)])
@@ -285,3 +292,39 @@ def test_bad_input():
     X, y = make_data("softmax")
     with pytest.raises(ValueError, match="binary classifier"):
         fastlr.LogisticRegression().fit(X, y).summary(X, y)
+
+
+@pytest.mark.parametrize("degree", [6, 10, 13, 16, 20])
+def test_standard_errors_of_a_polynomial_are_right_or_withheld(degree):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, (100, 1))
+    X, y = x ** np.arange(1, degree + 1), np.sin(2 * x[:, 0]) + rng.normal(size=100) / 20
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        found = fastlr.LinearRegression().fit(X, y).summary(X, y).std_err
+    shown = np.isfinite(found)
+    assert shown.all() or degree > 13
+    assert_allclose(found[shown], least_squares(X, y)[1][shown], rtol=1e-3)
+
+
+def test_class_weights_do_not_make_noise_significant():
+    rng, significant = np.random.default_rng(0), 0
+    for _ in range(100):
+        X = rng.normal(size=(2000, 2))
+        y = X[:, 0] - 3.5 + rng.logistic(size=2000) > 0
+        model = fastlr.LogisticRegression(C=np.inf, class_weight="balanced").fit(X, y)
+        significant += model.summary(X, y).p_value[-1] < 0.05
+    assert 1 <= significant <= 15
+
+
+@both_losses
+@pytest.mark.parametrize("scale", [1, 1e-170, 1e3])
+def test_fractional_weights_get_the_sandwich_at_any_scale(loss, scale):
+    X, y = dense_data(loss)
+    weights = np.random.default_rng(0).uniform(0.2, 3, len(y))
+    ours = unpenalized(loss).fit(X, y, scale * weights).summary(X, y, scale * weights)
+    A = np.column_stack([np.ones(len(y)), X])
+    means = A @ ours.coef if loss == "squared" else 1 / (1 + np.exp(-A @ ours.coef))
+    bread = np.linalg.inv(A.T * (weights * (1 if loss == "squared" else means * (1 - means))) @ A)
+    meat = A.T * (weights * (y - means)) ** 2 @ A
+    assert_allclose(ours.std_err, np.sqrt(np.diag(bread @ meat @ bread)), rtol=1e-6)
+    assert "sampling weights" in " ".join(str(ours).split())
