@@ -31,6 +31,9 @@ Rule: TypeAlias = Literal["min", "1se"]
 
 DEFAULT_FOLDS = 5  # as in scikit-learn
 MAX_EXTENSIONS = 30  # decades, which is enough for L2 on columns whose scales differ by 1e15
+# On separable classes the score rises for ever. But a strength that is past every column's own by
+# this factor is as good as none, and beyond it rounding starts to matter.
+FAR_PAST = 1e-10
 KEPT_COEFFICIENTS = 2**23  # 100 MB; beyond this, starting the last fit does not repay keeping them
 
 # One fold's fit at one point of the grid. A fold that is left out has None and NaN.
@@ -257,14 +260,17 @@ class Search(ABC):
         all_means, all_errors = cv.mean_and_error(self.trials["score"])
         for r, (means, errors) in enumerate(zip(all_means, all_errors, strict=True)):
             strengths = self.strengths(self.grid[r], self.weights)
-            if strengths[0] == strengths[-1] or cv.is_rising(means, strengths, end):
+            if strengths[0] == strengths[-1]:
                 return True
             if cv.has_turned(means, errors, end):
                 continue
-            # The score is also flat in the gap between columns of very different scales.
-            task, losses = self.task_for(self.ratios[r], self.weights), self.trials["loss"][:, r]
-            columns = cv.column_strengths(task, self.options, cv.mean_and_error(losses)[0])
-            if (columns < strengths[end] if end else columns > strengths[end]).any():
+            task = self.task_for(self.ratios[r], self.weights)
+            losses, _ = cv.mean_and_error(self.trials["loss"][:, r])
+            columns = cv.column_strengths(task, self.options, losses)
+            beyond = strengths[end] / columns if end else columns / strengths[end]
+            # A flat score may only mark the gap between columns of very different scales.
+            least = FAR_PAST if cv.is_rising(means, strengths, end) else 1
+            if (beyond > least).any():
                 return True
         return False
 

@@ -161,7 +161,8 @@ def column_strengths(task: Task, options: Options, losses: Array) -> Array:
         2 * max(losses.min(), NEGLIGIBLE * losses.max()) * min(weights[weights > 0].mean(), 1)
     )
     with open_pool(1) as pool:
-        problem, _ = build_problem(task, options, pool)
+        problem, units = build_problem(task, options, pool)
+        variance /= units.weight_scale
         curvatures, penalty = column_curvatures(problem), problem.penalty
         found = np.minimum(curvatures / penalty.l2, np.sqrt(curvatures * variance) / penalty.l1)
     return found[np.isfinite(found) & (found > 0)]

@@ -42,7 +42,7 @@ solver : str
     "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1 nor
     `positive`, and "dual-cd" also needs L2 on every feature.
 tol : float
-    The relative error of the objective, `(F - F*) / F*`, to reach.
+    The relative error of the objective, `(F - F*) / F*`, to reach. The least is 1e-13.
 max_iter : int
     The most epochs of a row solver, or outer iterations of another. None suits the solver.
 selection : {"random", "cyclic"}

@@ -44,10 +44,10 @@ def test_classifier_scores_as_well_in_any_units(steps, ratio):
 
 def test_added_points_have_the_scores_of_plain_fits():
     X = Z * np.r_[1e4, np.ones(9)]
-    search = LassoCV(alphas=4, solver="cd", tol=1e-12).fit(X, TARGET)
+    search = LassoCV(alphas=4, solver="cd", tol=1e-9).fit(X, TARGET)
     assert len(search.alphas_) > 4
     for alpha, found in zip(search.alphas_, search.scores_[:, 0].T, strict=True):
-        model, name = fastlr.Lasso(alpha, tol=1e-12), "neg_mean_squared_error"
+        model, name = fastlr.Lasso(alpha, tol=1e-9), "neg_mean_squared_error"
         assert_allclose(found, cross_val_score(model, X, TARGET, cv=KFold(5), scoring=name), 1e-5)
 
 
@@ -65,10 +65,17 @@ def test_constant_score_extends_nothing():
     assert len(LassoCV().fit(0 * Z, TARGET).alphas_) == 100
 
 
-def test_search_that_never_turns_ends_with_a_warning():
+@pytest.mark.parametrize("ratio", [0, 1])
+def test_search_ends_on_separable_classes(ratio):
+    X, y = np.repeat([[1, 3], [2, 1], [3, 3], [4, 1]], 4, axis=0), np.repeat([1, 2, 1, 2], 4)
+    search = LogisticRegressionCV(l1_ratios=[ratio], cv=2).fit(X, y)
+    assert search.converged_
+    assert search.C_ > 1e4
+
+
+def test_search_that_runs_out_of_extensions_warns():
     with pytest.warns(UserWarning, match="at the edge"):
-        search = LogisticRegressionCV(Cs=2, scoring=lambda model, X, y: model.C).fit(Z, LABELS)
-    assert_allclose(search.Cs_[1:], np.logspace(4, 34, 31))
+        LassoCV(alphas=2, eps=0.999).fit(Z, TARGET)
 
 
 @pytest.mark.parametrize("Cs", [[1e-3, 1e-5, 1e-4], [1e-4, 1e-3]])
