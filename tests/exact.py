@@ -1,11 +1,11 @@
-"""The objective and its minimum in 80-digit decimal arithmetic, for small problems."""
+"""The objective and its minimum in 120-digit decimal arithmetic, for small problems."""
 
 from decimal import Context, Decimal, localcontext
 
 import numpy as np
 import scipy.sparse as sp
 
-DIGITS = Context(prec=80, Emin=-(10**15), Emax=10**15)
+DIGITS = Context(prec=120, Emin=-(10**15), Emax=10**15)
 ZERO, ONE = Decimal(0), Decimal(1)
 
 
@@ -86,7 +86,7 @@ class Exact:
                 )
         hessian = hessian.reshape(size * width, -1)
         return hessian + np.diag(
-            self.l2 + hessian.diagonal() * Decimal("1e-60") + Decimal("1e-900")
+            self.l2 + hessian.diagonal() * Decimal("1e-100") + Decimal("1e-900")
         )
 
     def _model_minimum(self, hessian, gradient, origin):

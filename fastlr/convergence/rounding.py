@@ -108,4 +108,4 @@ def crude_noise_cost(point: Point, size: float) -> float:
         return float(noise_costs(penalty, table, np.full(len(table) - 1, noise), value).sum())
     excess = noise / least_l1
     by_shrinking = excess * (penalty.value(table) + excess * value) if least_l1 else math.inf
-    return float(np.fmin(by_shrinking, table.size * noise**2 / least_l2))
+    return float(np.fmin(by_shrinking, table.size * noise * noise / least_l2))

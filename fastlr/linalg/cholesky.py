@@ -195,10 +195,13 @@ class HessianFactor:
         return np.linalg.qr(np.vstack([*triangles, ridge.reshape(basis.shape), centring]), mode="r")
 
     def _changes_no_row(self, directions: Array) -> bool:
+        """Compare each row's change with that row's own entries, in the columns that take part."""
         shape, shifts = self._problem.shape, self._problem.data.origin.shifts
-        scales = self._scales * (self.diagonal > 0)
-        directions = directions / np.abs(directions / self._scales[:, None]).max(axis=0)
-        limits = (np.sqrt(np.max(self._noise * scales)) * scales).reshape(shape).max(axis=1)
+        precision = np.max(self._noise * self._scales)
+        scaled = np.abs(directions) / self._scales[:, None]
+        taking_part = (scaled / scaled.max(axis=0)).max(axis=1) > precision**0.75
+        directions = directions / scaled.max(axis=0) * taking_part[:, None]
+        limits = (np.sqrt(precision) * self._scales * taking_part).reshape(shape).max(axis=1)
         if shifts is not None:
             limits[-1] += np.abs(shifts) @ limits[:-1]
         return not self._point.scored.sum(_rows_changed, directions.reshape(*shape, -1), limits)
