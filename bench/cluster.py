@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import pickle
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -61,7 +62,8 @@ def metered():
         total = one_round(shards, function, *args)
         traffic.rounds += 1
         traffic.received += sizeof(args)
-        traffic.sent += sizeof(total[0] if isinstance(total, list) else total)
+        # A list gathers the answers of all blocks.
+        traffic.sent += len(pickle.dumps(total[:1] if isinstance(total, list) else total))
         return total
 
     def metered_each(shards, function, items):

@@ -28,7 +28,9 @@ _LASSO = {"l1": 1.0, "l2": 0.0}
 _WEAK_LASSO = {"l1": 0.01, "l2": 0.0, "max_iter": 8}
 _BY_COLUMNS = {"solver": "cd", "max_iter": 5}  # With no L1 penalty, every column takes part.
 _NAMED = [{"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "saga")]
-_USUAL = [_LASSO, _WEAK_LASSO, {"l2": 0.0, "max_iter": 3}, *_NAMED]
+# So small a tolerance makes the certificate compute its products in twice the precision.
+_TIGHT = {"l2": 0.0, "tol": 1e-30, "max_iter": 20}
+_USUAL = [_LASSO, _WEAK_LASSO, _TIGHT, *_NAMED]
 # Shapes as rows, columns and entries in a row, each with fits that reach kernels of their own.
 _MODEST: dict[tuple[int, int, int], list[Any]] = {
     (200, 12, 12): _USUAL,

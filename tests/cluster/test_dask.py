@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import fastlr
 from fastlr.dask import shards as cluster
 from fastlr.runtime.threads import thread_count
-from fastlr.solvers.cd import products
+from fastlr.solvers.cd import newton
 from tests.cluster.local import PATIENCE, in_blocks, local_client
 from tests.reference import Reference, make_data
 
@@ -67,7 +67,7 @@ def test_full_batch_solvers(solver):
 
 
 def test_l1_by_hessian_products(monkeypatch):
-    monkeypatch.setattr(products, "MAX_GRAM_SIDE", 0)
+    monkeypatch.setattr(newton, "MAX_CLUSTER_SIDE", 0)
     X, y = sorted_by_label()
     fit = fastlr.solve(in_blocks(X, [90]), y, **PENALTIES["l1"])
     assert fit.converged
@@ -204,7 +204,7 @@ def test_a_fit_inside_a_one_thread_worker_takes_one_thread(client):
 
 
 def test_the_scheduler_holds_no_history(client):
-    X, y = sorted_by_label()
+    X, y = sorted_by_label(p=40)
     tasks, counts = client.cluster.scheduler.tasks, []
     earlier = set(tasks)
     options = {"solver": "lbfgs", "l2": 1e-3, "tol": 0, "max_iter": 10}

@@ -12,7 +12,7 @@ from sklearn.preprocessing import OneHotEncoder
 import fastlr
 from fastlr import api
 from fastlr.runtime import threads
-from fastlr.solvers.cd import products
+from fastlr.solvers.cd import newton
 from fastlr.validation.problem import build_problem
 from tests.core.problems import draw_problem
 from tests.reference import Reference, draw_targets, make_data
@@ -25,10 +25,14 @@ def _as_on_a_cluster(monkeypatch):
     def build(*args, **options):
         problem, units = build_problem(*args, **options)
         shards = problem.samples.split(threads.Pool(4))
-        return replace(problem, shards=shards, local=None, by_columns=None), units
+        sizes = problem.data.sizes
+        data = replace(
+            problem.data, shards=shards, local=None, by_columns=None, cluster_sizes=sizes
+        )
+        return replace(problem, data=data), units
 
     monkeypatch.setattr(api, "build_problem", build)
-    monkeypatch.setattr(products, "MAX_GRAM_SIDE", 0)
+    monkeypatch.setattr(newton, "MAX_CLUSTER_SIDE", 0)
 
 
 @pytest.mark.usefixtures("_as_on_a_cluster")

@@ -195,6 +195,9 @@ def test_precompile_covers_default_fits_and_predictions():
             for l1_ratio in 0, 0.5, 1:
                 model = fastlr.LogisticRegression(l1_ratio=l1_ratio).fit(X, y)
                 model.predict_proba(X), model.predict(X[:2])
+        X = sp.csr_array(rng.normal(size=(300, 4)))
+        for options in {"C": np.inf}, {"C": 1e9}, {"tol": 1e-14}:
+            fastlr.LogisticRegression(**options).fit(X, rng.random(300) < 0.5)
         X = sp.eye_array(300_000, format="csr") / 2
         fastlr.LogisticRegression().fit(X, np.arange(300_000) % 2)
         print(compiled + loaded)
