@@ -230,6 +230,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
+        sparse_coef: bool = False,
         dual: bool = False,
         intercept_scaling: float = 1,
         use_legacy_attributes: Any = False,
@@ -255,6 +256,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.sparse_coef = sparse_coef
         self.dual = dual
         self.intercept_scaling = intercept_scaling
         self.use_legacy_attributes = use_legacy_attributes
@@ -297,4 +299,4 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         return apply_scorer(scorer, self, X, y, sample_weight, offset)
 
     def _migrate(self, state: dict[str, Any], format: int) -> dict[str, Any]:
-        return state | {"store_paths": True}  # Format 1 always kept them.
+        return super()._migrate(state, format) | {"store_paths": True}  # Format 1 always kept them.

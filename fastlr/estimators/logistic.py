@@ -25,7 +25,13 @@ from fastlr.estimators.solving import (
     warn_of_trouble,
 )
 from fastlr.estimators.summarizing import Summarized
-from fastlr.multifit.classes import fitted_outputs, offset_columns, solve_classes, solve_each
+from fastlr.multifit.classes import (
+    fitted_outputs,
+    offset_columns,
+    solve_classes,
+    solve_each,
+    spread_rows,
+)
 from fastlr.results import Fit
 from fastlr.runtime.docstrings import documented
 from fastlr.validation.blocks import is_dask
@@ -45,11 +51,13 @@ class LogisticClassifier(ProbabilisticClassifier, Summarized):
     solver: str
     dual: bool
     intercept_scaling: float
+    sparse_coef: bool
 
     def _check_scheme(self, n_classes: int) -> str:
         """Check the parameters that choose among the kinds of model, and return the kind."""
         check_flag(unless_deprecated(self.dual, False), "dual")
         check_number(unless_deprecated(self.intercept_scaling, 1), "intercept_scaling", SMALLEST)
+        check_flag(self.sparse_coef, "sparse_coef")
         scheme = _SCHEMES[check_choice(self.multi_class, "multi_class", _SCHEMES)]
         if n_classes == 2:
             return "binary"
@@ -59,6 +67,9 @@ class LogisticClassifier(ProbabilisticClassifier, Summarized):
                 "3). Use solver='auto' for softmax, or multi_class='ovr' for LIBLINEAR's scheme."
             )
         return scheme
+
+    def _migrate(self, state: dict[str, Any], format: int) -> dict[str, Any]:
+        return super()._migrate(state, format) | {"sparse_coef": False}
 
     def _scheme(self) -> str:
         return getattr(self, "multi_class_", "") or _SCHEMES.get(self.multi_class, "multinomial")
@@ -90,6 +101,8 @@ class LogisticRegression(LogisticClassifier):
         "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1 nor
         `positive`, and "dual-cd" also needs L2 on every feature. scikit-learn's "liblinear",
         "newton-cd", "newton-cd-gram", "svd", "cholesky", "lsqr" and "sparse_cg" mean "auto".
+    sparse_coef : bool
+        Keep `coef_` as a CSR matrix from the start. Under L1, many labels then need little memory.
     dual : bool
         scikit-learn's. It has no effect, since the optimum is the same.
     intercept_scaling : float
@@ -99,7 +112,7 @@ class LogisticRegression(LogisticClassifier):
     ----------
     classes_ : ndarray of shape (n_classes,)
         The sorted labels. A class whose weights are all zero is here, and is never predicted.
-    coef_ : ndarray of shape (n_outputs, n_features)
+    coef_ : ndarray or csr_matrix of shape (n_outputs, n_features)
         One row for two classes; else one for each class, label or (with "ovo") pair.
     intercept_ : ndarray of shape (n_outputs,)
         One for each row of `coef_`.
@@ -147,6 +160,7 @@ class LogisticRegression(LogisticClassifier):
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
+        sparse_coef: bool = False,
         dual: bool = False,
         intercept_scaling: float = 1,
     ) -> None:
@@ -168,6 +182,7 @@ class LogisticRegression(LogisticClassifier):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.sparse_coef = sparse_coef
         self.dual = dual
         self.intercept_scaling = intercept_scaling
 
@@ -229,11 +244,10 @@ class LogisticRegression(LogisticClassifier):
         fitted, constants = fitted_outputs(present, scheme)
         n_fits = 1 if scheme == "multinomial" else int(np.count_nonzero(fitted))
         starts = warm_starts(self, fitted, A.shape[1], n_fits)
-        fits = solve_classes(task, present, scheme, options, starts)
+        fits = solve_classes(task, present, scheme, options, starts, self.sparse_coef)
         attributes = fitted_attributes(fits)
         if not fitted.all():
-            coef = np.zeros((len(fitted), A.shape[1]), order="F")
-            coef[fitted] = attributes["coef_"].reshape(-1, A.shape[1])
+            coef = spread_rows(attributes["coef_"], fitted, A.shape[1], self.sparse_coef)
             constants[fitted] = attributes["intercept_"]
             attributes |= {"coef_": coef, "intercept_": constants}
         return fits, attributes | {"classes_": labels.classes, "multi_class_": scheme}
@@ -250,7 +264,7 @@ class LogisticRegression(LogisticClassifier):
             return task._replace(y=codes, sample_weight=weights, offset=offsets[k])
 
         starts = warm_starts(self, np.ones(n_labels, bool), task.A.shape[1], n_labels)
-        fits = solve_each(task.A, n_labels, one_label, options, starts)
+        fits = solve_each(task.A, n_labels, one_label, options, starts, self.sparse_coef)
         kind = {"classes_": np.arange(n_labels), "multi_class_": "multilabel"}
         return fits, fitted_attributes(fits) | kind
 

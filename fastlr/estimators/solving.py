@@ -5,13 +5,14 @@ from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.results import Fit
 from fastlr.runtime.types import Array
 from fastlr.solvers.registry import ROUTES
 from fastlr.validation.options import Options, SolverName, check_options
-from fastlr.validation.values import check_choice, check_flag, check_number, densified
+from fastlr.validation.values import check_choice, check_flag, check_number
 
 # scikit-learn's names for methods that fastlr lacks or arranges otherwise. They mean "auto".
 ForeignSolver: TypeAlias = Literal[
@@ -80,22 +81,22 @@ def warm_starts(estimator: Any, fitted: Array, n_features: int, n_fits: int) -> 
     wanted = check_flag(getattr(estimator, "warm_start", False), "warm_start")
     if not (wanted and hasattr(estimator, "coef_") and fitted.any()):
         return None
-    coef = np.atleast_2d(densified(estimator.coef_))
+    coef = estimator.coef_
+    coef = sp.csr_array(coef) if sp.issparse(coef) else np.atleast_2d(coef)
     if coef.shape != (len(fitted), n_features):
         return None
-    intercept = np.broadcast_to(getattr(estimator, "intercept_", 0.0), len(coef))
+    intercept = np.broadcast_to(getattr(estimator, "intercept_", 0.0), len(fitted))
     if not fitted.all():
         coef, intercept = coef[fitted], intercept[fitted]
-    parts = zip(np.split(coef, n_fits), np.split(intercept, n_fits), strict=True)
-    return [SimpleNamespace(coef=rows, intercept=constants) for rows, constants in parts]
+    height = len(intercept) // n_fits
+    parts = (slice(first, first + height) for first in range(0, len(intercept), height))
+    return [SimpleNamespace(coef=coef[rows], intercept=intercept[rows]) for rows in parts]
 
 
 def fitted_attributes(fits: list[Fit]) -> dict[str, Any]:
     """Return the attributes of a model made of these fits, with a row of `coef_` per output."""
-    coef = np.atleast_2d(fits[0].coef) if len(fits) == 1 else [fit.coef for fit in fits]
     return {
-        # In Fortran order a feature's coefficients lie together, as prediction reads them.
-        "coef_": np.asfortranarray(coef),
+        "coef_": _stack_rows([fit.coef for fit in fits]),
         "intercept_": np.array([fit.intercept for fit in fits]).ravel(),
         "converged_": all(fit.converged for fit in fits),
         "error_": max((fit.error for fit in fits), default=0.0),
@@ -103,6 +104,13 @@ def fitted_attributes(fits: list[Fit]) -> dict[str, Any]:
         "solver_": ", ".join(sorted({fit.solver for fit in fits})),
         "history_": fits[0].history if len(fits) == 1 else [fit.history for fit in fits],
     }
+
+
+def _stack_rows(parts: list[Any]) -> Any:
+    if parts and sp.issparse(parts[0]):
+        return sp.csr_matrix(sp.vstack(parts, "csr"))
+    # In Fortran order a feature's coefficients lie together, as prediction reads them.
+    return np.asfortranarray(np.atleast_2d(parts[0]) if len(parts) == 1 else parts)
 
 
 def warn_of_trouble(fits: list[Fit], tol: float, in_folds: bool = False) -> None:

@@ -5,13 +5,17 @@ its rows were not there, and it gets constant scores that always lose.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from fastlr.api import solve_alone, solve_on
+from fastlr.api import solve_alone, starting_point
+from fastlr.multifit.batch import solve_together, split_groups
 from fastlr.multifit.jobs import JobPool, run_jobs
-from fastlr.results import Fit
+from fastlr.multifit.solution import sparse_fit
+from fastlr.results import Fit, fit_from_outcome
 from fastlr.runtime import memory
 from fastlr.runtime.progress import progress_bar
 from fastlr.runtime.threads import thread_count
@@ -19,6 +23,7 @@ from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.options import Options, Task
 from fastlr.validation.prepared import Prepared, PreparedRows
+from fastlr.validation.problem import build_problem
 from fastlr.validation.units import ABSENT
 from fastlr.validation.values import check_offset
 
@@ -30,22 +35,45 @@ Starts = Sequence[Any] | None
 
 
 def solve_each(
-    A: Prepared, count: int, task: Callable[[int], Task], options: Options, starts: Starts
+    A: Prepared,
+    count: int,
+    task: Callable[[int], Task],
+    options: Options,
+    starts: Starts,
+    sparse: bool = False,
 ) -> list[Fit]:
-    """Solve `task(k)`, which is on A or some of its rows, for each k below `count`."""
-    memory.require(2 * count * A.shape[1], f"A model of {count:,} x {A.shape[1]:,} coefficients")
+    """Solve `task(k)`, which is on A or some of its rows, for each k below `count`.
+
+    With `sparse`, each fit's `coef` is a CSR matrix, so that X's width does not matter.
+    """
+    n_features = A.shape[1]
+    if not sparse:
+        memory.require(
+            2 * count * n_features, f"A model of {count:,} x {n_features:,} coefficients"
+        )
     if count == 1:
-        return [solve_alone(task(0), options, starts[0] if starts else None)]
-    with progress_bar(options.verbose, "fit", count) as advance:
+        fit = solve_alone(task(0), options, starts[0] if starts else None)
+        return [replace(fit, coef=sp.csr_array(np.atleast_2d(fit.coef))) if sparse else fit]
+    n_threads = thread_count(options.n_jobs, A.local_entries)
+    # A pair of classes has its own copy of its rows, and a cluster its own copy of each target.
+    shares_rows = not A.on_cluster and task(0).A is A
+    singles = [[k] for k in range(count)]
+    groups = split_groups(count, n_threads, A.shape[0] + A.n_columns) if shares_rows else singles
+    finish = sparse_fit if sparse else fit_from_outcome
 
-        def job(k: int, pool: JobPool) -> Fit:
-            start = starts[k] if starts else None
-            # A row solver's epoch does not go through the pool.
-            fit = solve_on(pool, task(k), options, start, lambda _: pool.raise_if_cancelled())
+    def job(number: int, pool: JobPool) -> list[Fit]:
+        points, all_units = [], []
+        for k in groups[number]:
+            problem, units = build_problem(task(k), options, pool)
+            points.append(starting_point(problem, units, starts[k] if starts else None))
+            all_units.append(units)
+        fits = list(map(finish, solve_together(points, options), all_units))
+        for fit in fits:
             advance(fit.error)
-            return fit
+        return fits
 
-        return run_jobs(job, count, thread_count(options.n_jobs, A.local_entries))
+    with progress_bar(options.verbose, "fit", count) as advance:
+        return [fit for fits in run_jobs(job, len(groups), n_threads) for fit in fits]
 
 
 def offset_columns(task: Task, count: int) -> Sequence[Any]:
@@ -62,7 +90,7 @@ def offset_columns(task: Task, count: int) -> Sequence[Any]:
 
 
 def solve_classes(
-    task: Task, present: Array, scheme: str, options: Options, starts: Starts
+    task: Task, present: Array, scheme: str, options: Options, starts: Starts, sparse: bool = False
 ) -> list[Fit]:
     """Fit the classes that are present. The task's `y` holds places among all the classes."""
     offsets = offset_columns(task, 1 if scheme == "binary" else len(present))
@@ -70,13 +98,15 @@ def solve_classes(
     if len(classes) == 1:
         return []
     if scheme in ("binary", "multinomial"):
-        return solve_each(task.A, 1, lambda _: without_absent(task, present), options, starts)
+        return solve_each(
+            task.A, 1, lambda _: without_absent(task, present), options, starts, sparse
+        )
 
     def against_rest(k: int) -> Task:
         return task._replace(y=task.y == classes[k], loss="logistic", offset=offsets[classes[k]])
 
     if scheme == "ovr":
-        return solve_each(task.A, len(classes), against_rest, options, starts)
+        return solve_each(task.A, len(classes), against_rest, options, starts, sparse)
 
     A, codes, weights = task.A, task.y, task.sample_weight
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
@@ -93,7 +123,7 @@ def solve_classes(
             offset=None if task.offset is None else offsets[second][rows] - offsets[first][rows],
         )
 
-    return solve_each(A, len(pairs), against_one, options, starts)
+    return solve_each(A, len(pairs), against_one, options, starts, sparse)
 
 
 def without_absent(task: Task, present: Array) -> Task:
@@ -127,3 +157,14 @@ def fitted_outputs(present: Array, scheme: str) -> tuple[Array, Array]:
     if count == 1 or (count == 2 and scheme == "multinomial"):
         fitted[present.argmax()] = False  # The first class is the baseline, with a score of 0.
     return fitted, np.where(present, 0.0, ABSENT)
+
+
+def spread_rows(coef: Any, fitted: Array, n_features: int, sparse: bool) -> Any:
+    """Return the rows of `coef` at the places that `fitted` marks, with zeros between them."""
+    if not sparse:
+        table = np.zeros((len(fitted), n_features), order="F")
+        table[fitted] = coef.reshape(-1, n_features)
+        return table
+    places = sp.eye_array(len(fitted), format="csr")[:, fitted]
+    table = sp.csr_matrix(places @ sp.csr_array(coef.reshape(-1, n_features)))
+    return table.sorted_indices()

@@ -4,9 +4,9 @@ A `problem` here has the penalty of strength 1, and so stands for all multiples 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastlr.convergence.driver import Outcome
 from fastlr.convergence.dual_points import certify_point
 from fastlr.convergence.iterate import Settings
 from fastlr.multifit import predictor_corrector
+from fastlr.multifit.batch import solve_together
 from fastlr.multifit.screening import StrongRule
 from fastlr.multifit.solution import Solution
 from fastlr.objective.point import Point
@@ -24,6 +25,8 @@ from fastlr.solvers.registry import run
 from fastlr.validation.options import Options
 
 Trail: TypeAlias = Sequence[tuple[float, Solution]]  # the last strengths of a path, and solutions
+# The work at one strength. It yields each start that needs a solver, and is sent the outcome.
+Step: TypeAlias = Generator[Point, Outcome, Solution]
 
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
@@ -75,81 +78,92 @@ def follow(
 
     `trail` is the end of a path that this one continues.
     """
-    places = np.argsort(-strengths, kind="stable").tolist()
-    falling = strengths[places].tolist()
-    if uses_normal_equations(problem, options, len(strengths)):
-        solutions = _from_normal_equations(problem, falling, options)
-    else:
-        solutions = _walk(problem, falling, options, trail)
-    return zip(places, solutions, strict=True)
+    walk = Walk(problem, options, len(strengths), trail)
+    for k in np.argsort(-strengths, kind="stable").tolist():
+        [solution] = advance([walk.step(float(strengths[k]))], options)
+        yield k, solution
 
 
-def _from_normal_equations(
-    problem: Problem, strengths: list[float], options: Options
-) -> Iterator[Solution]:
-    equations = least_squares.NormalEquations(problem, options.tol)
-    route = (least_squares.normal_equations_route(problem),)
-    for strength in strengths:
+def advance(steps: Sequence[Step], options: Options) -> list[Solution]:
+    """Take a step of each of several paths, and solve together what they need solved."""
+    solutions: dict[int, Solution] = {}
+    outcomes: dict[int, Any] = dict.fromkeys(range(len(steps)))
+    while outcomes:
+        starts = {}
+        for k, outcome in outcomes.items():
+            try:
+                starts[k] = steps[k].send(outcome)
+            except StopIteration as end:
+                solutions[k] = end.value
+        outcomes = dict(zip(starts, solve_together(list(starts.values()), options), strict=True))
+    return [solutions[k] for k in range(len(steps))]
+
+
+class Walk:
+    """One path of about `n_fits` falling strengths, which goes on from `trail`."""
+
+    def __init__(self, problem: Problem, options: Options, n_fits: int, trail: Trail = ()) -> None:
+        self.problem, self.trail, self._options = problem, trail, options
+        self._rule = StrongRule(problem, always=options.solver == "cd/screening")
+        self._stepper = predictor_corrector.PredictorCorrector(
+            problem, options.tol, options.max_iter
+        )
+        self._point: Point | None = None  # the last one, if a solver found it
+        self._equations = None
+        if uses_normal_equations(problem, options, n_fits):
+            self._equations = least_squares.NormalEquations(problem, options.tol)
+
+    def step(self, strength: float) -> Step:
+        """Predict and correct wherever that pays, and leave the other points to the solver."""
+        if self._equations is not None:
+            return self._from_normal_equations(self._equations, strength)
+        trail, solution = self.trail, None
+        if trail and may_predict(self._options):
+            solution = self._stepper.advance(trail[-1][1], trail[-1][0], strength)
+        if solution is None:
+            outcome = yield from self._solve_at(strength)
+            solution, self._point = Solution.from_outcome(outcome), outcome.point
+        else:
+            self._point = None
+        sound = solution.status != "separated" and math.isfinite(solution.value)
+        self.trail = [*trail[-1:], (strength, solution)] if sound else []
+        return solution
+
+    def _from_normal_equations(
+        self, equations: least_squares.NormalEquations, strength: float
+    ) -> Solution:
+        problem, tol = self.problem, self._options.tol
         # This goes through the pool, which is where a fold hears that it should stop.
         [(table, value, found)] = problem.pool.map(
             equations.solve, [problem.penalty.times(strength)]
         )
-        if strength and found.passes(options.tol):
-            rows, status = np.flatnonzero(table), found.status(options.tol)
-            yield Solution(rows, table[rows], value, status, found, [found.error], route)
-        else:
-            start = table if math.isfinite(value) and strength else problem.null_model()
-            finish = replace(options, solver="auto")
-            yield Solution.from_outcome(finish.run(Point(problem.times(strength), start)))
+        if strength and found.passes(tol):
+            rows, route = np.flatnonzero(table), least_squares.normal_equations_route(problem)
+            status = found.status(tol)
+            return Solution(rows, table[rows], value, status, found, [found.error], (route,))
+        start = table if math.isfinite(value) and strength else problem.null_model()
+        finish = replace(self._options, solver="auto")
+        return Solution.from_outcome(finish.run(Point(problem.times(strength), start)))
 
-
-def _walk(
-    problem: Problem, strengths: list[float], options: Options, trail: Trail
-) -> Iterator[Solution]:
-    """Predict and correct wherever that pays, and leave the other points to the solver."""
-    rule = StrongRule(problem, always=options.solver == "cd/screening")
-    stepper = predictor_corrector.PredictorCorrector(problem, options.tol, options.max_iter)
-    point = None  # the last one, if a solver found it
-    for strength in strengths:
-        solution = None
-        if trail and may_predict(options):
-            solution = stepper.advance(trail[-1][1], trail[-1][0], strength)
-        if solution is None:
-            outcome = _solve_at(problem, strength, trail, point, rule, options)
-            solution, point = Solution.from_outcome(outcome), outcome.point
-        else:
-            point = None
-        yield solution
-        sound = solution.status != "separated" and math.isfinite(solution.value)
-        trail = [*trail[-1:], (strength, solution)] if sound else []
-
-
-def _solve_at(
-    problem: Problem,
-    strength: float,
-    trail: Trail,
-    last: Point | None,
-    rule: StrongRule,
-    options: Options,
-) -> Outcome:
-    whole = problem.times(strength)
-    if not trail:
-        return options.run(Point(whole, problem.null_model()))
-    last = last or trail[-1][1].point(whole)
-    trend = _trend(trail, strength, last)
-    reduced = rule.reduce(last, trail[-1][0], strength)
-    if reduced is None:
-        return options.run(_start(whole, last, trend))
-    trend = None if trend is None else trend[reduced.rows]
-    outcome = options.run(_start(reduced.problem.times(strength), reduced.restrict(last), trend))
-    if outcome.status != "converged":
-        return options.run(last.under(whole))
-    point = reduced.extend(outcome.point, whole)
-    found = certify_point(point, options.tol)
-    if not found.passes(options.tol):
-        return options.run(point)
-    history, route = [*outcome.history[:-1], found.error], ("cd/screening", *outcome.route)
-    return Outcome(point, found.status(options.tol), found, history, route)
+    def _solve_at(self, strength: float) -> Generator[Point, Outcome, Outcome]:
+        whole, trail, tol = self.problem.times(strength), self.trail, self._options.tol
+        if not trail:
+            return (yield Point(whole, self.problem.null_model()))
+        last = self._point or trail[-1][1].point(whole)
+        trend = _trend(trail, strength, last)
+        reduced = self._rule.reduce(last, trail[-1][0], strength)
+        if reduced is None:
+            return (yield _start(whole, last, trend))
+        trend = None if trend is None else trend[reduced.rows]
+        outcome = yield _start(reduced.problem.times(strength), reduced.restrict(last), trend)
+        if outcome.status != "converged":
+            return (yield last.under(whole))
+        point = reduced.extend(outcome.point, whole)
+        found = certify_point(point, tol)
+        if not found.passes(tol):
+            return (yield point)
+        history, route = [*outcome.history[:-1], found.error], ("cd/screening", *outcome.route)
+        return Outcome(point, found.status(tol), found, history, route)
 
 
 def _trend(trail: Trail, strength: float, last: Point) -> Array | None:

@@ -1,9 +1,9 @@
 """Runs independent fits side by side on threads, and stops them all when one fails."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 from fastlr.matrix.layouts import Layout, n_entries, n_rows
@@ -29,28 +29,49 @@ class JobPool(Pool):
         return self._pool.map(function, shares)
 
 
-def run_jobs(job: Callable[[int, JobPool], Result], count: int, n_threads: int) -> list[Result]:
-    """Return `job(k, pool)` for each k. An error in one job, or Ctrl-C, cancels the others."""
-    n_workers = min(n_threads, count)
-    waiting, results, cancelled = iter(range(count)), {}, threading.Event()
+class Workers:
+    """Threads that run round after round of jobs. Job k has the same pool in each round."""
 
-    def work(_: int) -> None:
+    def __init__(self, threads: Pool, pools: list[Pool]) -> None:
+        self._threads, self._cancelled = threads, threading.Event()
+        self._pools = [JobPool(pool, self._cancelled) for pool in pools]
+
+    def run(self, job: Callable[[int, JobPool], Result], count: int) -> list[Result]:
+        """Return `job(k, pool)` for each k. An error in one job, or Ctrl-C, cancels the others."""
+        waiting, results = iter(range(count)), {}
+
+        def work(_: int) -> None:
+            try:
+                with suppress(CancelledError):
+                    for k in waiting:
+                        pool = self._pools[k % len(self._pools)]
+                        pool.raise_if_cancelled()
+                        results[k] = job(k, pool)
+            except BaseException:
+                self._cancelled.set()
+                raise
+
         try:
-            with suppress(CancelledError), open_pool(n_threads // n_workers) as threads:
-                pool = JobPool(threads, cancelled)
-                for k in waiting:
-                    pool.raise_if_cancelled()
-                    results[k] = job(k, pool)
+            self._threads.map(work, range(self._threads.size))
         except BaseException:
-            cancelled.set()
+            self._cancelled.set()  # Ctrl-C may also come while this thread waits for the others.
             raise
+        return [results[k] for k in range(count)]
 
-    with open_pool(n_workers) as workers:
-        try:
-            workers.map(work, range(n_workers))
-        finally:
-            cancelled.set()  # Ctrl-C may also come while this thread waits for the others.
-    return [results[k] for k in range(count)]
+
+@contextmanager
+def open_workers(count: int, n_threads: int) -> Iterator[Workers]:
+    """Share the threads among `count` jobs. A job gets several only if there are enough for all."""
+    n_workers = min(n_threads, count)
+    with ExitStack() as stack:
+        pools = [stack.enter_context(open_pool(n_threads // n_workers)) for _ in range(n_workers)]
+        yield Workers(stack.enter_context(open_pool(n_workers)), pools)
+
+
+def run_jobs(job: Callable[[int, JobPool], Result], count: int, n_threads: int) -> list[Result]:
+    """Run a single round of jobs."""
+    with open_workers(count, n_threads) as workers:
+        return workers.run(job, count)
 
 
 def pass_cost(X: Layout) -> float:

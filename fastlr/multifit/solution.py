@@ -1,6 +1,7 @@
 """The points of a path, kept without their zeros so that X's width does not matter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,3 +76,9 @@ def stack(fits: Sequence[PackedFit], n_features: int) -> Any:
     indptr = indptr.astype(np.int32 if indptr[-1] < 2**31 else np.int64)
     parts = np.concatenate(values), np.concatenate(features), indptr
     return sp.csr_array(parts, shape=(len(indptr) - 1, n_features))
+
+
+def sparse_fit(outcome: Outcome, units: Units) -> Fit:
+    """Return a fit whose `coef` is a CSR matrix, with a row for each score."""
+    packed = PackedFit.from_solution(Solution.from_outcome(outcome), outcome.point.problem, units)
+    return replace(packed.rest, coef=stack([packed], units.n_features))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.runtime.types import Array
-from fastlr.validation.values import check_finite
+from fastlr.validation.values import check_finite, densified
 
 # The intercept of a class without weight. Its rivals' scores have no lower bound, so it is far
 # below any that real data gives, and yet finite in float32.
@@ -36,7 +36,7 @@ class Units(NamedTuple):
         )
 
     def to_table(self, coef: Any, intercept: Any, width: int) -> Array:
-        coef = np.atleast_2d(np.asarray(coef, np.float64))
+        coef = np.atleast_2d(np.asarray(densified(coef), np.float64))
         present = np.ones(width, bool) if self.present is None else self.present
         if coef.shape != (len(present), self.n_features):
             raise ValueError(
