@@ -163,3 +163,11 @@ def check_indicator(y: Any, n_rows: int) -> Any:
     if ((table.data != 0) & (table.data != 1)).any():
         raise ValueError("A 2-D y must hold only 0 and 1, with a column for each label.")
     return table
+
+
+def indicator_column(table: Any, k: int) -> Array:
+    """Return one label of a table from `check_indicator`, as a vector of 0 and 1."""
+    stored = slice(*table.indptr[k : k + 2])
+    codes = np.zeros(table.shape[0], np.intp)
+    codes[table.indices[stored]] = table.data[stored]
+    return codes

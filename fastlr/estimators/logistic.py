@@ -5,37 +5,25 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from fastlr.api import prepare_anywhere
-from fastlr.estimators.base import ProbabilisticClassifier, describe_features
-from fastlr.estimators.labels import (
-    check_indicator,
-    check_labels,
-    is_indicator,
-    present_classes,
-    row_weights,
-)
+from fastlr.estimators.base import ProbabilisticClassifier
+from fastlr.estimators.binomial import check_binomial
+from fastlr.estimators.classifier import BatchClassifier
 from fastlr.estimators.solving import (
     AnySolver,
     PenaltyName,
     check_l1_ratio,
     fitted_attributes,
-    solve_options,
     unless_deprecated,
     warm_starts,
     warn_of_trouble,
 )
 from fastlr.estimators.summarizing import Summarized
 from fastlr.multifit.classes import (
-    fitted_outputs,
-    offset_columns,
-    solve_classes,
     solve_each,
-    spread_rows,
 )
 from fastlr.results import Fit
 from fastlr.runtime.docstrings import documented
-from fastlr.validation.blocks import is_dask
-from fastlr.validation.options import Options, Seed, Selection, Task, none_if_zero
+from fastlr.validation.options import LossName, Options, Seed, Selection, Task
 from fastlr.validation.values import SMALLEST, check_choice, check_flag, check_number
 
 # "auto" and "deprecated" were the defaults of older scikit-learn releases.
@@ -81,7 +69,7 @@ class LogisticClassifier(ProbabilisticClassifier, Summarized):
 
 
 @documented()
-class LogisticRegression(LogisticClassifier):
+class LogisticRegression(LogisticClassifier, BatchClassifier):
     """Logistic regression, for two classes, many classes or many labels.
 
     Minimises `C * sum(loss) + l1_ratio * |w|_1 + (1 - l1_ratio) * |w|^2 / 2`.
@@ -187,28 +175,36 @@ class LogisticRegression(LogisticClassifier):
         self.intercept_scaling = intercept_scaling
 
     @documented()
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, trials: Any = None
+    ) -> Self:
         """Fit the model. If this raises, the model is unchanged.
 
         Parameters
         ----------
         y : array of shape (n_samples,) or (n_samples, n_labels)
             Class labels, or a table of 0 and 1 with a column for each label.
+        trials : int or array of shape (n_samples,)
+            Each row's number of trials. y then counts its successes, and the classes are 0 and 1.
 
         Returns
         -------
         self
             The fitted model.
         """
-        C, ratio = self._penalty()
-        options, offset = solve_options(self), none_if_zero(offset)
-        A, y, sample_weight, offset = prepare_anywhere(X, y, sample_weight, offset)
-        features = describe_features(X, A.shape[1])
-        task = Task(A, y, "logistic", ratio / C, (1 - ratio) / C, sample_weight, offset)
-        is_multilabel = not (A.on_cluster and is_dask(y)) and is_indicator(y)
-        fits, attributes = (self._fit_labels if is_multilabel else self._fit_classes)(task, options)
+        task, options, attributes = self._check_input(
+            X, y, self._objective(), sample_weight, offset
+        )
+        if trials is None:
+            fits, found = self._fit_targets(task, options)
+        else:
+            fits, found = self._fit_binomial(task, options, trials)
         warn_of_trouble(fits, options.tol)
-        return self._commit(**features, **attributes, requires_offset_=offset is not None)
+        return self._commit(**attributes, **found)
+
+    def _objective(self) -> tuple[LossName, float, float]:
+        C, ratio = self._penalty()
+        return "logistic", ratio / C, (1 - ratio) / C
 
     def _penalty(self) -> tuple[float, float]:
         """Return `C` and `l1_ratio`. As in scikit-learn, `penalty` overrules them."""
@@ -221,54 +217,20 @@ class LogisticRegression(LogisticClassifier):
         if self.penalty is not None:
             return C, ratio
         if C not in (1, np.inf) or ratio:
-            warnings.warn("penalty=None overrules C and l1_ratio.", stacklevel=3)
+            warnings.warn("penalty=None overrules C and l1_ratio.", stacklevel=4)
         return np.inf, ratio
 
     def _is_penalized(self) -> bool:
         return self.penalty is not None and self._penalty()[0] < np.inf
 
-    def _fit_classes(self, task: Task, options: Options) -> tuple[list[Fit], dict[str, Any]]:
+    def _fit_binomial(
+        self, task: Task, options: Options, trials: Any
+    ) -> tuple[list[Fit], dict[str, Any]]:
         A = task.A
-        if A.on_cluster and is_dask(task.y):
-            from fastlr.estimators import cluster
-
-            labels = cluster.check_labels(A, task.y, task.sample_weight, self.class_weight)
-        else:
-            labels = check_labels(task.y, A.shape[0], task.sample_weight, self.class_weight)
-        scheme, present = self._check_scheme(len(labels.classes)), present_classes(labels)
-        task = task._replace(
-            y=labels.codes,
-            loss="softmax" if scheme == "multinomial" else "logistic",
-            sample_weight=labels.weights,
-        )
-        fitted, constants = fitted_outputs(present, scheme)
-        n_fits = 1 if scheme == "multinomial" else int(np.count_nonzero(fitted))
-        starts = warm_starts(self, fitted, A.shape[1], n_fits)
-        fits = solve_classes(task, present, scheme, options, starts, self.sparse_coef)
-        attributes = fitted_attributes(fits)
-        if not fitted.all():
-            coef = spread_rows(attributes["coef_"], fitted, A.shape[1], self.sparse_coef)
-            constants[fitted] = attributes["intercept_"]
-            attributes |= {"coef_": coef, "intercept_": constants}
-        return fits, attributes | {"classes_": labels.classes, "multi_class_": scheme}
-
-    def _fit_labels(self, task: Task, options: Options) -> tuple[list[Fit], dict[str, Any]]:
-        self._check_scheme(2)
-        table = check_indicator(task.y, task.A.shape[0])
-        n_labels = table.shape[1]
-        offsets = offset_columns(task, n_labels)
-
-        def one_label(k: int) -> Task:
-            codes = table[:, [k]].toarray().ravel().astype(np.intp)
-            weights = row_weights(np.arange(2), codes, task.sample_weight, self.class_weight)
-            return task._replace(y=codes, sample_weight=weights, offset=offsets[k])
-
-        starts = warm_starts(self, np.ones(n_labels, bool), task.A.shape[1], n_labels)
-        fits = solve_each(task.A, n_labels, one_label, options, starts, self.sparse_coef)
-        kind = {"classes_": np.arange(n_labels), "multi_class_": "multilabel"}
+        binomial = check_binomial(task.y, trials, A.shape[0])
+        y, weights = binomial.proportions(task.sample_weight, self.class_weight)
+        kind = {"classes_": np.arange(2), "multi_class_": self._check_scheme(2)}
+        task = task._replace(y=y, sample_weight=weights)
+        starts = warm_starts(self, np.ones(1, bool), A.shape[1], 1)
+        fits = solve_each(A, 1, lambda _: task, options, starts, self.sparse_coef)
         return fits, fitted_attributes(fits) | kind
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags

@@ -69,7 +69,7 @@ def check_l1_ratio(penalty: Any, l1_ratio: Any, name: str = "l1_ratio", unset: f
     if penalty not in ("l1", "l2"):
         return float(ratio)
     if ratio not in (unset, penalty == "l1"):
-        warnings.warn(f"penalty={penalty!r} overrules {name}={ratio}.", stacklevel=4)
+        warnings.warn(f"penalty={penalty!r} overrules {name}={ratio}.", stacklevel=5)
     return float(penalty == "l1")
 
 

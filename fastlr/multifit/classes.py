@@ -103,7 +103,7 @@ def solve_classes(
         )
 
     def against_rest(k: int) -> Task:
-        return task._replace(y=task.y == classes[k], loss="logistic", offset=offsets[classes[k]])
+        return task._replace(y=task.y == classes[k], offset=offsets[classes[k]])
 
     if scheme == "ovr":
         return solve_each(task.A, len(classes), against_rest, options, starts, sparse)
@@ -118,7 +118,6 @@ def solve_classes(
         return task._replace(
             A=PreparedRows(A, rows),
             y=codes[rows] == second,
-            loss="logistic",
             sample_weight=None if weights is None else weights[rows],
             offset=None if task.offset is None else offsets[second][rows] - offsets[first][rows],
         )

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
-from fastlr.multifit import classes as multiclass
 from fastlr.multifit import targets
 from fastlr.multifit.jobs import run_jobs
 from fastlr.runtime import threads
+from fastlr.validation.options import Options
 from tests.reference import make_data
 
 X, Y = make_data("softmax", n_classes=4)
@@ -55,7 +55,7 @@ def test_interrupt_or_error_stops_every_fit_and_leaves_the_model(monkeypatch, cu
     before, n_threads = pickle.dumps(model), threading.active_count()
     both_running, pause, finished = threading.Barrier(2), threading.Event(), []
 
-    def endless_solve(pool, task, options, start, callback):
+    def endless_solve(options, start, observe):
         both_running.wait(10)
         on_main = threading.current_thread() is threading.main_thread()
         if on_main and culprit == "caller":
@@ -63,11 +63,11 @@ def test_interrupt_or_error_stops_every_fit_and_leaves_the_model(monkeypatch, cu
         if not on_main and culprit == "worker":
             raise MemoryError
         for _ in range(1000):
-            callback(None)
+            observe(1, start, 1.0)
             pause.wait(0.01)
         finished.append(True)
 
-    monkeypatch.setattr(multiclass, "solve_on", endless_solve)
+    monkeypatch.setattr(Options, "run", endless_solve)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt if culprit == "caller" else MemoryError):
