@@ -1,5 +1,6 @@
 """The fit that full-batch classifiers share: two classes, many classes or many labels."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -110,13 +111,7 @@ class BatchClassifier(LinearClassifier):
         self._check_scheme(2)
         table = check_indicator(task.y, task.A.shape[0])
         n_labels = table.shape[1]
-        offsets = offset_columns(task, n_labels)
-
-        def one_label(k: int) -> Task:
-            codes = indicator_column(table, k)
-            weights = row_weights(np.arange(2), codes, task.sample_weight, self.class_weight)
-            return task._replace(y=codes, sample_weight=weights, offset=offsets[k])
-
+        one_label = label_tasks(task, table, self.class_weight)
         starts = warm_starts(self, np.ones(n_labels, bool), task.A.shape[1], n_labels)
         fits = solve_each(task.A, n_labels, one_label, options, starts, self.sparse_coef)
         kind = {"classes_": np.arange(n_labels), "multi_class_": "multilabel"}
@@ -126,3 +121,15 @@ class BatchClassifier(LinearClassifier):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def label_tasks(task: Task, table: Any, class_weight: Any) -> Callable[[int], Task]:
+    """Return a function that gives the task of each label in a table from `check_indicator`."""
+    offsets = offset_columns(task, table.shape[1])
+
+    def one_label(k: int) -> Task:
+        codes = indicator_column(table, k)
+        weights = row_weights(np.arange(2), codes, task.sample_weight, class_weight)
+        return task._replace(y=codes, sample_weight=weights, offset=offsets[k])
+
+    return one_label

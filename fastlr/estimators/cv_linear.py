@@ -56,6 +56,8 @@ class _RegressionSearch(Search):
     def attributes(self, model: Any) -> dict[str, Any]:
         return {
             "alpha_": model.alpha,
+            "alpha_min_": float(self.grid[self.choice("min")]),
+            "alpha_1se_": float(self.grid[self.choice("1se")]),
             "alphas_": self.grid if self.is_count and len(self.ratios) > 1 else self.grid[0],
             "mse_path_": np.squeeze(np.moveaxis(self.trials["loss"], 0, -1)).copy(),
         }
@@ -71,7 +73,7 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         The values to try, from 0, for L2, to 1, for L1.
     alphas : int or array
         The values to try, or how many to take from the default grid of `fastlr.path`. That grid
-        goes on, at either end, until the held-out score has turned or is flat.
+        ends once the held-out score has turned or is flat, which may be sooner or later.
     eps : float
         The last value of that grid over its first, before it is extended.
     scoring : str or callable
@@ -81,6 +83,10 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
     ----------
     alpha_ : float
         The chosen strength.
+    alpha_min_ : float
+        The strength with the best mean score, whatever the `rule`.
+    alpha_1se_ : float
+        The strongest within a standard error of that score, whatever the `rule`.
     l1_ratio_
     alphas_ : ndarray of shape (n_alphas,), or (n_l1_ratios, n_alphas) for several default grids
         The strengths that were tried, in falling order.
@@ -89,6 +95,8 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         The held-out mean squared errors.
     scores_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
         The held-out scores.
+    n_nonzero_ : ndarray of shape (n_folds, n_l1_ratios, n_alphas)
+        The number of features in use in each fit to a fold.
     coef_
     intercept_
     dual_gap_
@@ -163,11 +171,14 @@ class LassoCV(ElasticNetCV):
     Attributes
     ----------
     alpha_
+    alpha_min_
+    alpha_1se_
     l1_ratio_
     alphas_
     l1_ratios_
     mse_path_
     scores_
+    n_nonzero_
     coef_
     intercept_
     dual_gap_

@@ -1,26 +1,28 @@
 """The search that every cross-validated estimator runs: folds, grid, choice and the last fit."""
 
+import math
 import numbers
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
-from sklearn.base import is_classifier
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
 from fastlr.api import prepare
 from fastlr.estimators.base import LinearModel, describe_features
 from fastlr.estimators.scoring import apply_scorer, check_scoring
 from fastlr.estimators.solving import solve_options, warn_of_trouble
+from fastlr.matrix.layouts import n_entries
 from fastlr.multifit import cv
-from fastlr.multifit.jobs import JobPool, pass_cost, run_jobs
+from fastlr.multifit.folds import open_paths
 from fastlr.multifit.path import FLOATS_PER_POINT
 from fastlr.multifit.solution import PackedFit
 from fastlr.runtime import memory
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.progress import progress_bar
-from fastlr.runtime.threads import thread_count
 from fastlr.runtime.types import Array
 from fastlr.validation.matrix import check_operand
 from fastlr.validation.options import Task, none_if_zero
@@ -35,9 +37,14 @@ MAX_EXTENSIONS = 30  # decades, which is enough for L2 on columns whose scales d
 # this factor is as good as none, and beyond it rounding starts to matter.
 FAR_PAST = 1e-10
 KEPT_COEFFICIENTS = 2**23  # 100 MB; beyond this, starting the last fit does not repay keeping them
+# With fewer entries in X the whole grid takes a moment, and its scores are too noisy to stop on.
+LEAST_TO_STOP = 20_000
+ROUND = 0.2  # decades that the folds advance between two looks at their scores
 
 # One fold's fit at one point of the grid. A fold that is left out has None and NaN.
-_TRIAL = np.dtype([("fit", object), ("loss", float), ("score", float), ("n_iter", int)])
+_TRIAL = np.dtype(
+    [("fit", object), ("loss", float), ("score", float), ("n_nonzero", float), ("n_iter", int)]
+)
 
 
 class CrossValidated(LinearModel):
@@ -90,6 +97,8 @@ class Search(ABC):
     grid: Array
     is_count: bool
     keeps_fits = False
+    is_stratified = False
+    stride = 1  # places of the grid in a round
 
     def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
         if isinstance(X, Prepared):
@@ -104,7 +113,9 @@ class Search(ABC):
         self.check_grid()
         self.scorer = None
         if estimator.scoring not in (None, "warn", self.loss_scoring):
-            self.scorer = check_scoring(estimator.scoring, self.classes)
+            self.scorer = check_scoring(
+                estimator.scoring, self.classes if self.is_stratified else None
+            )
             self.matrix = check_operand(X)
 
     @abstractmethod
@@ -130,13 +141,16 @@ class Search(ABC):
         """Return the task whose penalty has a strength of 1, on rows of these sample weights."""
         return self.task._replace(l1=ratio, l2=1 - ratio, sample_weight=weights)
 
+    def fold(self, f: int, ratio: float) -> cv.Fold:
+        train, test = map(self.weights_of, self.splits[f])
+        return cv.Fold(self.task_for(ratio, train), test)
+
     def run(self, groups: Any) -> dict[str, Any]:
         """Return all the attributes of the fitted estimator."""
         self.splits = self._split(groups)
         self.folds = self.usable_folds()
-        self.trails: dict[int, list[Any]] = {}  # where each job's path ended
-        self.trials = self._fit_folds(self.grid, self.trails)
-        if self.folds and not (self.is_count and self._extend_grid()):
+        self.trials = self._blank(self.grid)
+        if self.folds and not self._search():
             self._warn_at_edge()
         fits = [fit.rest for fit in self.trials["fit"][self.folds].ravel()]
         warn_of_trouble(fits, self.options.tol, in_folds=True)
@@ -149,6 +163,7 @@ class Search(ABC):
                 "l1_ratio_": model.l1_ratio,
                 "l1_ratios_": self.ratios,
                 "scores_": self.trials["score"].copy(),
+                "n_nonzero_": self.trials["n_nonzero"].copy(),
                 "converged_": model.converged_ and all(fit.converged for fit in fits),
                 "error_": max([model.error_, *(fit.error for fit in fits)]),
                 "requires_offset_": self.task.offset is not None,
@@ -157,13 +172,13 @@ class Search(ABC):
 
     def _split(self, groups: Any) -> list[tuple[Array, Array]]:
         """Return, for each fold, the rows to train on and those to hold out."""
-        given, classifier = self.estimator.cv, is_classifier(self.estimator)
+        given, classifier = self.estimator.cv, self.is_stratified
         if groups is not None and (given is None or isinstance(given, numbers.Integral)):
             kind = StratifiedGroupKFold if classifier else GroupKFold
             given = kind(DEFAULT_FOLDS if given is None else given)
         splitter = check_cv(given, self.y, classifier=classifier)
         found = splitter.split(self.X, self.y, **{} if groups is None else {"groups": groups})
-        rows = np.arange(len(self.y))
+        rows = np.arange(self.A.shape[0])
         try:
             return [(rows[train], rows[test]) for train, test in found]
         except IndexError as error:
@@ -185,65 +200,128 @@ class Search(ABC):
             warnings.warn(message, stacklevel=4)
         return folds
 
-    def _weights_of(self, rows: Array) -> Array:
+    def weights_of(self, rows: Array) -> Array:
         """Return the weights of all rows, zero but for these. A row given twice counts twice."""
         return self.weights * np.bincount(rows, minlength=len(self.weights))
 
-    def _fit_folds(self, grid: Array, trails: dict[int, list[Any]]) -> Array:
-        """Return the trials of this grid. Each fold and L1 ratio is a job, with its own path."""
-        n_fits, n_ratios = len(self.folds) * grid.size, len(self.ratios)
+    def _blank(self, grid: Array) -> Array:
+        n_fits = len(self.folds) * grid.size
         memory.require(FLOATS_PER_POINT * n_fits, f"Cross-validation of {n_fits:,} fits")
-        room = np.inf if self.keeps_fits else KEPT_COEFFICIENTS / max(n_fits, 1)
-        blank = np.array((None, np.nan, np.nan, 0), _TRIAL)
-        trials = np.full((len(self.splits), *grid.shape), blank)
+        blank = np.array((None, np.nan, np.nan, np.nan, 0), _TRIAL)
+        return np.full((len(self.splits), *grid.shape), blank)
 
-        def job(number: int, pool: JobPool) -> None:
-            f, r = self.folds[number // n_ratios], number % n_ratios
-            train, test = self.splits[f]
-            weights = self._weights_of(train)
-            task = self.task_for(self.ratios[r], weights)
-            strengths = self.strengths(grid[r], weights)
-            trail = trails.setdefault(number, [])
-            held_out = self._held_out(test) if self.scorer else ()
-            for k, fit, loss in cv.held_out_path(
-                task, self.options, pool, strengths, self._weights_of(test), trail
-            ):
-                loss *= self.loss_scale
-                score = -loss
-                if self.scorer:
-                    model = self.model_at(grid[r, k], self.ratios[r], [fit])
-                    score = apply_scorer(self.scorer, model, *held_out)
-                if len(fit.values) > room:
-                    fit = PackedFit(fit.rest, 0 * fit.counts, np.empty(0, int), np.empty(0))
-                trials[f, r, k] = fit, loss, score, fit.rest.n_iter
-                advance(fit.rest.error)
+    def _search(self) -> bool:
+        """Fill `trials`, strongest first. Return whether the best value is known to be inside."""
+        order = np.argsort(-self.strengths(self.grid[0], self.weights), kind="stable")
+        is_large = n_entries(self.A.layout) >= LEAST_TO_STOP
+        self.may_stop = self.is_count and is_large and not self.keeps_fits
+        progress = progress_bar(self.options.verbose, "fit", len(self.folds) * self.grid.size)
+        with progress as self._advance, self.open_folds() as fit_places:
+            for first in range(0, len(order), self.stride):
+                done = first + self.stride
+                fit_places(order[first:done])
+                self._forget_losers()
+                if self.may_stop and done < len(order) and self._has_turned(done):
+                    self.grid, self.trials = self.grid[:, :done], self.trials[:, :, :done]
+                    return self._extend_grid(fit_places, ends=(0,))
+            return self.is_count and self._extend_grid(fit_places, ends=(-1, 0))
 
-        if n_fits:
-            n_threads = thread_count(self.options.n_jobs, pass_cost(self.A.layout))
-            with progress_bar(self.options.verbose, "fit", n_fits) as advance:
-                run_jobs(job, len(self.folds) * n_ratios, n_threads)
-        return trials
+    @contextmanager
+    def open_folds(self) -> Iterator[Callable[[Array], None]]:
+        """Yield a function that records the trials at some places, given strongest first."""
+        pairs = [(f, r) for r in range(len(self.ratios)) for f in self.folds]
+        n_values, weakest = self.grid.shape[1], np.inf
 
-    def _held_out(self, rows: Array) -> tuple[Any, ...]:
+        def fold(number: int) -> cv.Fold:
+            f, r = pairs[number]
+            return self.fold(f, self.ratios[r])
+
+        def fit_places(places: Array) -> None:
+            nonlocal weakest
+            ahead = self.strengths(self.grid[0, places], self.weights)
+            if ahead[0] > weakest:
+                paths.restart()
+            weakest = ahead[-1]
+
+            def strengths(number: int, fold: cv.Fold) -> Array:
+                return self.strengths(self.grid[pairs[number][1], places], fold.task.sample_weight)
+
+            def report(number: int, k: int, fit: PackedFit, loss: float) -> None:
+                self.record(*pairs[number], places[k], fit, loss)
+
+            paths.advance(strengths, report)
+
+        with open_paths(fold, len(pairs), n_values, self.options) as paths:
+            self.stride = n_values
+            if self.may_stop:
+                per_decade = self._next_decade().shape[1]
+                self.stride = math.ceil(per_decade * (ROUND if paths.resumes_freely else 1))
+            yield fit_places
+
+    def record(self, f: int, r: int, k: int, fit: PackedFit, loss: float) -> None:
+        """Score one fold's fit, on any thread."""
+        loss *= self.loss_scale
+        score = -loss
+        if self.scorer:
+            model = self.model_at(self.grid[r, k], self.ratios[r], [fit])
+            score = apply_scorer(self.scorer, model, *self.held_out(self.splits[f][1]))
+        n_nonzero = fit.n_features_in_use
+        room = KEPT_COEFFICIENTS / (len(self.folds) * len(self.ratios) * self.stride)
+        if len(fit.values) > room and not self.keeps_fits:
+            fit = fit.emptied()
+        self.trials[f, r, k] = fit, loss, score, n_nonzero, fit.rest.n_iter
+        self._advance(fit.rest.error)
+
+    def _forget_losers(self) -> None:
+        """Drop the coefficients that score below the choice so far, which cannot start a refit."""
+        scores = self.trials["score"][self.folds]
+        if self.keeps_fits or not np.isfinite(scores).all(axis=0).any():
+            return
+        means, fits = scores.mean(axis=0), self.trials["fit"]
+        for r, k in np.argwhere(means < means[self.choice()]):
+            for f in self.folds:
+                if len(fits[f, r, k].values):
+                    fits[f, r, k] = fits[f, r, k].emptied()
+
+    def _has_turned(self, done: int) -> bool:
+        """Whether no L1 ratio can gain from going on after the first `done` places."""
+        trials, strengths = self.trials[..., :done], self.strengths(self.grid, self.weights)
+        # A score such as accuracy wanders, so the loss must have turned as well.
+        curves = trials["score"], -trials["loss"]
+        for r, falling in enumerate(strengths[:, :done]):
+            if not all(cv.has_clearly_turned(curve[:, r], falling) for curve in curves):
+                return False
+        # Columns of a smaller scale that are not yet in play could still turn it back.
+        return not any(
+            (self._column_strengths(r, common=True) < weakest).any()
+            for r, weakest in enumerate(strengths[:, done - 1])
+        )
+
+    def _column_strengths(self, r: int, common: bool = False) -> Array:
+        losses, _ = cv.mean_and_error(self.trials["loss"][:, r])
+        task = self.task_for(self.ratios[r], self.weights)
+        return cv.column_strengths(task, self.options, losses[~np.isnan(losses)], common)
+
+    def held_out(self, rows: Array) -> tuple[Any, ...]:
         """Return X, y, the weights and the offset of those of these rows that have weight."""
         rows, offset = rows[self.weights[rows] > 0], self.task.offset
         weights = None if self.sample_weight is None else self.weights[rows]
         return self.matrix[rows], self.y[rows], weights, None if offset is None else offset[rows]
 
-    def _extend_grid(self) -> bool:
-        """Add a decade at a time to each end that is open. Return whether both ends closed."""
+    def _extend_grid(self, fit_places: Callable[[Array], None], ends: tuple[int, ...]) -> bool:
+        """Add a decade at a time to each of these ends that is open. Return whether all closed."""
         factors = self._next_decade()
         for _ in range(MAX_EXTENSIONS):
-            if self._is_open(-1):
-                values = self.grid[:, -1:] * factors
-                self.grid = np.hstack([self.grid, values])
-                self.trials = np.dstack([self.trials, self._fit_folds(values, self.trails)])
-            elif self._is_open(0):
-                values = self.grid[:, :1] / factors[:, ::-1]
-                self.grid = np.hstack([values, self.grid])
-                self.trials = np.dstack([self._fit_folds(values, {}), self.trials])
-            else:
+            end = next(filter(self._is_open, ends), None)
+            if end is None:
                 return True
+            values = self.grid[:, -1:] * factors if end else self.grid[:, :1] / factors[:, ::-1]
+            at = self.grid.shape[1] if end else 0
+            self.grid = np.hstack([self.grid[:, :at], values, self.grid[:, at:]])
+            parts = self.trials[..., :at], self._blank(values), self.trials[..., at:]
+            self.trials = np.dstack(parts)
+            fit_places(at + np.arange(values.shape[1]))
+            self._forget_losers()
         return False
 
     def _next_decade(self) -> Array:
@@ -264,9 +342,7 @@ class Search(ABC):
                 return True
             if cv.has_turned(means, errors, end):
                 continue
-            task = self.task_for(self.ratios[r], self.weights)
-            losses, _ = cv.mean_and_error(self.trials["loss"][:, r])
-            columns = cv.column_strengths(task, self.options, losses)
+            columns = self._column_strengths(r)
             beyond = strengths[end] / columns if end else columns / strengths[end]
             # A flat score may only mark the gap between columns of very different scales.
             least = FAR_PAST if cv.is_rising(means, strengths, end) else 1
@@ -289,10 +365,10 @@ class Search(ABC):
                 stacklevel=4,
             )
 
-    def choice(self) -> tuple[int, int]:
+    def choice(self, rule: str | None = None) -> tuple[int, int]:
         """Return the place in `grid` that the rule chooses. With no folds, any will do."""
-        strengths = self.strengths(self.grid, self.weights)
-        return cv.choose(self.trials["score"], strengths, self.rule) if self.folds else (0, 0)
+        scores, strengths = self.trials["score"], self.strengths(self.grid, self.weights)
+        return cv.choose(scores, strengths, rule or self.rule) if self.folds else (0, 0)
 
     def final_model(self) -> Any:
         """Fit the choice to all rows, starting from the mean of the folds' solutions."""
@@ -300,6 +376,9 @@ class Search(ABC):
         fits = [fit for fit in self.trials["fit"][self.folds, r, k] if len(fit.values)]
         model = self.model_at(self.grid[r, k], self.ratios[r], fits)
         model.warm_start = True
+        return self.refit_model(model)
+
+    def refit_model(self, model: Any) -> Any:
         return model.fit(self.A, self.y, self.sample_weight, self.task.offset)
 
     def model_at(self, value: float, ratio: float, fits: list[PackedFit]) -> Any:
@@ -309,12 +388,14 @@ class Search(ABC):
         model.__dict__.update({name: getattr(self.estimator, name) for name in shared})
         model.__dict__[self.parameter] = float(value)
         model.l1_ratio, model.random_state = float(ratio), self.options.seed
-        if not fits:
-            return model
+        return model._commit(**self.mean_of(fits)) if fits else model
+
+    def mean_of(self, fits: list[PackedFit]) -> dict[str, Any]:
+        """Return the attributes that a model needs to predict as the mean of these fits."""
         coef, intercept = cv.average(fits, self.A.shape[1])
         if self.classes is None:
-            return model._commit(coef_=coef[0], intercept_=intercept[0])
-        return model._commit(coef_=coef, intercept_=intercept, classes_=self.classes)
+            return {"coef_": coef[0], "intercept_": intercept[0]}
+        return {"coef_": coef, "intercept_": intercept, "classes_": self.classes}
 
 
 def check_ratios(ratios: Any, name: str) -> list[Any]:

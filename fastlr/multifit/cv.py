@@ -3,18 +3,21 @@
 Scores are higher if better, and their first axis runs over the folds.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlr.matrix.column_subset import exact_columns
-from fastlr.matrix.columns import ByColumns, select_rows
+from fastlr.matrix.columns import ByColumns, column_counts, select_rows
+from fastlr.matrix.products import multiply
 from fastlr.multifit.classes import ABSENT, fitted_outputs, without_absent
-from fastlr.multifit.continuation import column_curvatures, follow
+from fastlr.multifit.continuation import Trail, Walk, column_curvatures
 from fastlr.multifit.solution import PackedFit, Solution
 from fastlr.objective.losses import evaluate_rows
 from fastlr.objective.problem import Problem
+from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool, open_pool
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Options, Task
@@ -26,54 +29,68 @@ FLAT = 1e-3
 NEGLIGIBLE = 1e-6
 ROUNDING = 1e-10  # of a score; where it is constant, its range is only this
 SLOPE_SPAN = 0.5  # decades over which a slope is measured, since a score such as accuracy has steps
+# A search stops once the score is so many decades past its best, and has fallen by this share of
+# itself and by so many standard errors of the folds' own falls.
+PAST_BEST, LEAST_FALL, FALL_ERRORS = 0.4, 2e-3, 3
+COMMON_ROWS, COMMON_SHARE = 100, 0.01  # A column stored in so many rows, or this share, is common.
 
 
-def held_out_path(
-    task: Task,
-    options: Options,
-    pool: Pool,
-    strengths: Array,
-    held_out: Array,
-    trail: list[tuple[float, Solution]],
-) -> Iterator[tuple[int, PackedFit, float]]:
-    """Yield each place in `strengths`, with the task's fit there and its mean held-out loss.
+class Fold(NamedTuple):
+    task: Task  # with the weights of the training rows, and a penalty of strength 1
+    held_out: Array  # each row's weight in the held-out loss
+    proportions: Array | None = None  # the held-out targets, if they are not the task's
 
-    `held_out` has each row's weight in that mean. The path goes on from `trail`, and leaves its
-    own last point there.
-    """
-    present = np.ones(1, bool)
-    if task.loss == "softmax":
-        present = np.bincount(task.y, task.sample_weight) > 0
-        # The rows of an absent class have the same endless loss at every strength.
-        held_out = held_out * present[task.y]
-    problem, units = build_problem(without_absent(task, present), options, pool)
-    rows = _HeldOut(problem, held_out)
-    for k, solution in follow(problem, strengths, options, tuple(trail)):
-        trail[:] = [(float(strengths[k]), solution)] if solution.status == "converged" else []
-        fit = PackedFit.from_solution(solution, problem, units)
-        yield k, fit if present.all() else _with_absent(fit, present), rows.loss(solution)
+
+class HeldOutPath:
+    """One fold's path, which goes on from `trail`, and its held-out rows."""
+
+    def __init__(self, fold: Fold, options: Options, pool: Pool, n_fits: int, trail: Trail) -> None:
+        task, held_out = fold.task, fold.held_out
+        self.fold, self._present = fold, np.ones(1, bool)
+        if task.loss == "softmax":
+            self._present = np.bincount(task.y, task.sample_weight) > 0
+            # The rows of an absent class have the same endless loss at every strength.
+            held_out = held_out * self._present[task.y]
+        problem, self._units = build_problem(without_absent(task, self._present), options, pool)
+        self._rows = _HeldOut(problem, held_out, fold.proportions)
+        self.walk = Walk(problem, options, n_fits, trail)
+
+    def measure(self, solution: Solution) -> tuple[PackedFit, float]:
+        """Return a point of the path in the caller's units, and its mean held-out loss."""
+        fit = PackedFit.from_solution(solution, self.walk.problem, self._units)
+        if not self._present.all():
+            fit = _with_absent(fit, self._present)
+        return fit, self._rows.loss(solution)
 
 
 class _HeldOut:
-    """The held-out rows by columns, so that a sparse solution reads only its own."""
-
-    def __init__(self, problem: Problem, weights: Array) -> None:
+    def __init__(self, problem: Problem, weights: Array, proportions: Array | None) -> None:
         X, y, _, offset = problem.samples
         rows = np.flatnonzero(weights)
-        self._loss, self._y, self._weights = problem.loss, y[rows], weights[rows] / weights.sum()
+        self._problem, self._weights = problem, weights[rows] / weights.sum()
+        self._X, self._y = select_rows(X, rows), (y if proportions is None else proportions)[rows]
         self._offset = offset[rows] if len(offset) else 0.0
-        self._columns = exact_columns(ByColumns(select_rows(X, rows)), Pool())
+
+    @lazy
+    def _columns(self) -> Any:
+        return exact_columns(ByColumns(self._X), Pool())
 
     def loss(self, solution: Solution) -> float:
         """Return the mean over the rows."""
         if not len(self._y):
             return np.nan
-        places, classes = np.divmod(np.flatnonzero(solution.table), self._loss.width())
-        in_use = self._columns.take(solution.rows[places], classes)
-        scores = in_use.combine(solution.table[places, classes], self._loss.width()).T
-        scores = np.add(scores, self._offset, order="C")
+        scores = np.add(self._scores(solution), self._offset, order="C")
         scratch = np.empty_like(scores), np.empty_like(scores)
-        return evaluate_rows(self._loss, self._y, self._weights, scores, *scratch)
+        return evaluate_rows(self._problem.loss, self._y, self._weights, scores, *scratch)
+
+    def _scores(self, solution: Solution) -> Array:
+        """A sparse solution reads only its own columns."""
+        if not self._problem.has_l1:
+            return multiply(self._X, solution.point(self._problem).table)
+        width = self._problem.shape[1]
+        places, classes = np.divmod(np.flatnonzero(solution.table), width)
+        in_use = self._columns.take(solution.rows[places], classes)
+        return in_use.combine(solution.table[places, classes], width).T
 
 
 def _with_absent(fit: PackedFit, present: Array) -> PackedFit:
@@ -150,11 +167,30 @@ def has_turned(means: Array, errors: Array, end: int) -> bool:
     return not means[end] >= means[best] - errors[best]
 
 
-def column_strengths(task: Task, options: Options, losses: Array) -> Array:
+def has_clearly_turned(scores: Array, strengths: Array) -> bool:
+    """Whether these scores, at falling strengths, have left their best behind and still fall.
+
+    Folds differ much more in their level than in their shape, so each is compared with itself.
+    """
+    if len(strengths) < 2 or not np.isfinite(scores).any():
+        return False
+    means, _ = mean_and_error(scores)
+    best = np.nan_to_num(means, nan=-np.inf).argmax()
+    if not (strengths[best] >= 10**PAST_BEST * strengths[-1] and means[-1] < means[-2]):
+        return False
+    falls = scores[:, best] - scores[:, -1]
+    if np.count_nonzero(np.isfinite(falls)) < 2:  # One fold gives no standard error.
+        return False
+    fall, error = mean_and_error(falls[:, None])
+    return bool(fall[0] > max(FALL_ERRORS * error[0], LEAST_FALL * abs(means[best])))
+
+
+def column_strengths(task: Task, options: Options, losses: Array, common: bool = False) -> Array:
     """Return, for each penalised column, about the strength below which it comes into play.
 
     Under L2 that is where its coefficient is halved, and under L1 where noise could select it.
     `losses` are the held-out ones along a path, of which the least measures the noise.
+    `common` leaves out the columns that are stored in few rows.
     """
     weights = task.sample_weight
     variance = (
@@ -165,4 +201,7 @@ def column_strengths(task: Task, options: Options, losses: Array) -> Array:
         variance /= units.weight_scale
         curvatures, penalty = column_curvatures(problem), problem.penalty
         found = np.minimum(curvatures / penalty.l2, np.sqrt(curvatures * variance) / penalty.l1)
+    if common:
+        least = min(COMMON_ROWS, COMMON_SHARE * problem.n_rows)
+        found = found[:-1][column_counts(problem.samples.X) >= least]
     return found[np.isfinite(found) & (found > 0)]

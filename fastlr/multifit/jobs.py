@@ -34,6 +34,7 @@ class Workers:
 
     def __init__(self, threads: Pool, pools: list[Pool]) -> None:
         self._threads, self._cancelled = threads, threading.Event()
+        self.size = threads.size
         self._pools = [JobPool(pool, self._cancelled) for pool in pools]
 
     def run(self, job: Callable[[int, JobPool], Result], count: int) -> list[Result]:
@@ -52,7 +53,7 @@ class Workers:
                 raise
 
         try:
-            self._threads.map(work, range(self._threads.size))
+            self._threads.map(work, range(self.size))
         except BaseException:
             self._cancelled.set()  # Ctrl-C may also come while this thread waits for the others.
             raise

@@ -51,6 +51,16 @@ class PackedFit(NamedTuple):
     features: Array
     values: Array
 
+    @property
+    def n_features_in_use(self) -> int:
+        if len(self.counts) == 1:
+            return len(self.features)
+        return int(np.count_nonzero(np.bincount(self.features)))
+
+    def emptied(self) -> "PackedFit":
+        """Return the record of the fit, without its coefficients."""
+        return PackedFit(self.rest, 0 * self.counts, np.empty(0, int), np.empty(0))
+
     @classmethod
     def from_solution(cls, solution: Solution, problem: Problem, units: Units) -> "PackedFit":
         rows, table = solution.rows, solution.table
