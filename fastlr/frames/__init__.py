@@ -1,0 +1,1 @@
+"""Turns a data frame's columns into a matrix."""
