@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from fastlr import plot
     from fastlr.estimators.cv_linear import ElasticNetCV, LassoCV
     from fastlr.estimators.cv_logistic import LogisticRegressionCV
+    from fastlr.estimators.encoder import FrameEncoder
     from fastlr.estimators.export import to_sklearn
     from fastlr.estimators.linear import ElasticNet, Lasso, LinearRegression, Ridge
     from fastlr.estimators.logistic import LogisticRegression
@@ -28,6 +29,7 @@ __all__ = [
     "ElasticNet",
     "ElasticNetCV",
     "Fit",
+    "FrameEncoder",
     "Lasso",
     "LassoCV",
     "LinearRegression",
@@ -52,6 +54,7 @@ __all__ = [
 _ESTIMATOR_MODULES = {
     "ElasticNet": "linear",
     "ElasticNetCV": "cv_linear",
+    "FrameEncoder": "encoder",
     "Lasso": "linear",
     "LassoCV": "cv_linear",
     "LinearRegression": "linear",

@@ -39,21 +39,55 @@ def as_arrays(X: Any, *vectors: Any) -> list[Any]:
     steps: dict[Any, Any] = {}
     for frame in filter(is_dask_frame, (X, *vectors)):
         steps.update(frame.__dask_graph__())
-    common = f"fastlr-frames-{uuid4().hex}"
+    common = HighLevelGraph.from_collections(f"fastlr-frames-{uuid4().hex}", steps)
 
     def as_array(values: Any, convert: Callable[[Any], Any]) -> Any:
         if not is_dask_frame(values):
             return values
-        name = f"fastlr-rows-{uuid4().hex}"
-        widths = [(len(values.columns),)] if values.ndim == 2 else []
-        partitions = enumerate(values.__dask_keys__())
-        tasks = {(name, k, *[0] * len(widths)): (convert, key) for k, key in partitions}
-        graph = HighLevelGraph({common: steps, name: tasks}, {common: set(), name: {common}})
-        chunks = (np.nan,) * len(tasks), *widths
+        widths = [len(values.columns)] if values.ndim == 2 else []
         # Only the blocks show whether pandas' own types turn into numbers or into objects.
-        return da.Array(graph, name, chunks, dtype=object)
+        meta = np.empty((0,) * values.ndim, object)
+        return _map_partitions(convert, values, common, widths, meta)
 
     return [as_array(X, _as_matrix), *(as_array(values, np.asarray) for values in vectors)]
+
+
+def encode_partitions(frame: Any, encode: Callable[[Any], Any], width: int) -> Any:
+    """Return a lazy array, whose blocks are the CSR matrices that `encode` makes of a frame's."""
+    _require_frame(frame)
+
+    def convert(partition: Any) -> Any:
+        return encode(partition) if len(partition) else sp.csr_matrix((0, width))
+
+    frame = frame.optimize()
+    steps = HighLevelGraph.from_collections(f"fastlr-frames-{uuid4().hex}", frame.__dask_graph__())
+    return _map_partitions(convert, frame, steps, [width], sp.csr_matrix((0, 0)))
+
+
+def spaced_rows(frame: Any, n_rows: int) -> Any:
+    """Compute about so many rows of a frame, evenly spaced within each partition."""
+    _require_frame(frame)
+    share = -(-n_rows // frame.npartitions)
+    thinned = frame.map_partitions(lambda rows: rows.iloc[:: len(rows) // share + 1], meta=frame)
+    return thinned.compute()
+
+
+def _require_frame(X: Any) -> None:
+    if not is_dask_frame(X) or X.ndim != 2:
+        raise ValueError("X must be a Dask frame, since its columns are found by name.")
+
+
+def _map_partitions(
+    convert: Callable[[Any], Any], frame: Any, steps: Any, widths: list[int], meta: Any
+) -> Any:
+    """Return an array with a block for each partition, which the graph `steps` computes."""
+    name = f"fastlr-values-{uuid4().hex}"
+    partitions = enumerate(frame.__dask_keys__())
+    tasks = {(name, k, *[0] * len(widths)): (convert, key) for k, key in partitions}
+    needs = steps.dependencies | {name: set(steps.layers)}
+    graph = HighLevelGraph(steps.layers | {name: tasks}, needs)
+    chunks = (np.nan,) * len(tasks), *((width,) for width in widths)
+    return da.Array(graph, name, chunks, meta=meta)
 
 
 def _as_matrix(partition: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What every estimator shares: its fitted state, prediction and pickling.
+"""What every model shares: how it reads X, and prediction.
 
 A `fit` works on local variables and ends with `_commit`, so a failure leaves no trace.
 """
@@ -9,21 +9,22 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.metaestimators import available_if
 
-from fastlr.estimators.names import check_names, column_names
+from fastlr.estimators.names import check_names, column_names, describe_encoding
 from fastlr.estimators.prediction import linear_scores, probabilities, votes
+from fastlr.estimators.stored import StoredEstimator
+from fastlr.frames.prepared import PreparedFrame, numbers_of_records, table_to_encode
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
+from fastlr.validation.frames import is_records
 from fastlr.validation.matrix import check_operand
 from fastlr.validation.options import none_if_zero
 from fastlr.validation.values import check_offset
-
-PICKLE_FORMAT = 2  # Raise it when older code would misread the attributes.
 
 _OFFSET_NEEDED = (
     "This {} was fitted with an offset, so it needs one to predict or score. Pass the offset of "
@@ -35,6 +36,8 @@ _OFFSET_NEEDED = (
 
 def describe_features(X: Any, n_features: int) -> dict[str, Any]:
     """Return `n_features_in_`, and `feature_names_in_` if X names its columns."""
+    if isinstance(X, PreparedFrame):
+        return describe_encoding(X.encoding)
     names = column_names(X)
     return {"n_features_in_": n_features} | ({} if names is None else {"feature_names_in_": names})
 
@@ -44,14 +47,14 @@ def _as_keyword(offset: Any) -> dict[str, Any]:
     return {} if offset is None else {"offset": offset}
 
 
-class LinearModel(BaseEstimator):
-    """A model whose scores are `X @ coef_.T + intercept_`, whoever set those attributes.
-
-    A public subclass sets `__module__ = "fastlr"`, so that pickles do not name its file.
-    """
+class LinearModel(StoredEstimator):
+    """A model whose scores are `X @ coef_.T + intercept_`, whoever set those attributes."""
 
     coef_: Any
     intercept_: Any
+    fit_intercept: bool
+    feature_names_in_: Array
+    bounds: Any = None  # Models of format 1 lack it.
     requires_offset_: bool  # Models of format 1, and those built by hand, lack it.
     predict: Callable[..., Array]
     _bound_offset: Any = None  # See `_with_offset`.
@@ -61,11 +64,39 @@ class LinearModel(BaseEstimator):
     __metadata_request__predict: ClassVar = {"offset": True}
     __metadata_request__score: ClassVar = {"offset": True}
 
-    def _commit(self, **attributes: Any) -> Self:
-        """Replace all fitted attributes in one step."""
-        kept = {k: v for k, v in vars(self).items() if k.startswith("_") or not k.endswith("_")}
-        self.__dict__ = kept | attributes
-        return self
+    @property
+    def feature_names_(self) -> Array:
+        """A name for each column of `coef_`, if the model was fitted to a data frame."""
+        if self._encoding:
+            return self._encoding.names()
+        if not hasattr(self, "feature_names_in_"):
+            raise AttributeError("feature_names_ exists after a fit to a frame with named columns.")
+        return np.array(self.feature_names_in_)
+
+    def _encode_for_fit(self, X: Any, stream: bool = False) -> Any:
+        """Return a `PreparedFrame` if X has strings or categories, and any other X as it is."""
+        if (table := table_to_encode(X)) is None:
+            return X
+        factors = getattr(self, "penalty_factor", None) if self._is_penalized() else 0
+        return PreparedFrame(table, factors, self.fit_intercept, stream)
+
+    def _encode(self, X: Any) -> Any:
+        """Check the names of X, and return it with a column for each column of `coef_`."""
+        if self._encoding:
+            return self._encoding.transform(X)
+        names = getattr(self, "feature_names_in_", None)
+        if names is not None and is_records(X):
+            return numbers_of_records(X, list(names))
+        check_names(column_names(X), names, type(self).__name__)
+        return X
+
+    def _categorical_terms(self) -> dict[Any, slice]:
+        """Return the columns of `coef_` that belong to each categorical column, by its label."""
+        return self._encoding.categorical_terms() if self._encoding else {}
+
+    def _is_penalized(self) -> bool:
+        """True unless a subclass knows better. A search among penalties counts as one."""
+        return True
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "coef_"):
@@ -79,9 +110,6 @@ class LinearModel(BaseEstimator):
         if type(coef) is not np.ndarray and not sp.issparse(coef):
             coef = np.asarray(coef)
         return coef if coef.ndim == 2 else coef.reshape(1, -1)
-
-    def _check_names(self, X: Any) -> None:
-        check_names(column_names(X), getattr(self, "feature_names_in_", None), type(self).__name__)
 
     def _check_width(self, n_features: int) -> None:
         if n_features != (expected := self._coef_table().shape[1]):
@@ -107,8 +135,7 @@ class LinearModel(BaseEstimator):
     def _scores(self, X: Any, offset: Any = None) -> Array:
         """Return the linear predictor, with a column for each row of `coef_`."""
         coef = self._coef_table()
-        self._check_names(X)
-        X = check_operand(X)
+        X = check_operand(self._encode(X))
         if X.shape[1] != coef.shape[1]:
             self._check_width(X.shape[1])
         scores = linear_scores(X, coef, self.intercept_, getattr(self, "n_jobs", None))
@@ -123,26 +150,26 @@ class LinearModel(BaseEstimator):
         """
         from fastlr.dask.prediction import map_rows
 
-        offset = self._check_offset(offset)
+        X, offset = self._encode(X), self._check_offset(offset)
         return map_rows(self._for_blocks(method, X, **options), X, offset)
 
     def _score_blocks(self, metric: str, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
         """Return the "r2" or the "accuracy" of the predictions for a Dask X."""
         from fastlr.estimators.cluster import METRICS
 
-        offset = self._check_offset(offset)
+        X, offset = self._encode(X), self._check_offset(offset)
         return METRICS[metric](self._for_blocks(type(self).predict, X), X, y, sample_weight, offset)
 
     def _for_blocks(self, method: Callable[..., Array], X: Any, **options: Any) -> Any:
-        """Check a Dask X, and return a method of a copy of this model for its blocks."""
+        """Check an encoded Dask X, and return a method of a copy of this model for its blocks."""
         from fastlr.dask.prediction import Predictor
 
         n_features = self._coef_table().shape[1]
-        self._check_names(X)
         if not np.isnan(X.shape[-1]) and X.ndim == 2:
             self._check_width(X.shape[1])
         model = copy.deepcopy(self)
         model.__dict__.pop("feature_names_in_", None)
+        model._encoding = None
         model.requires_offset_, model._bound_offset = False, None
         model.n_jobs = 1  # Dask gives each task one core.
 
@@ -178,22 +205,6 @@ class LinearModel(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fastlr_format": PICKLE_FORMAT}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if (found := state.get("_fastlr_format", PICKLE_FORMAT)) > PICKLE_FORMAT:
-            raise ValueError(
-                f"This {type(self).__name__} was saved by a newer fastlr, in format {found}. "
-                f"This version reads formats up to {PICKLE_FORMAT}: upgrade it to load the model."
-            )
-        self.__dict__.update(state if found == PICKLE_FORMAT else self._migrate(state, found))
-        self.__dict__.pop("_fastlr_format", None)
-
-    def _migrate(self, state: dict[str, Any], format: int) -> dict[str, Any]:
-        """Return a pickle's attributes, which are in an older format, in today's."""
-        return state
 
 
 class LinearRegressor(RegressorMixin, LinearModel):

@@ -74,6 +74,7 @@ class BatchClassifier(LinearClassifier):
     ) -> tuple[Task, Options, dict[str, Any]]:
         """Return what to solve and how, and the attributes that describe the input."""
         options, offset = solve_options(self), none_if_zero(offset)
+        X = self._encode_for_fit(X)
         A, y, weights, offset = prepare_anywhere(X, y, weights, offset)
         attributes = describe_features(X, A.shape[1]) | {"requires_offset_": offset is not None}
         return Task(A, y, *objective, weights, offset), options, attributes

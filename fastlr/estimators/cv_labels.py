@@ -17,7 +17,6 @@ from fastlr.multifit.classes import CERTAIN, solve_each, spread_rows
 from fastlr.multifit.solution import PackedFit, stack
 from fastlr.results import Fit
 from fastlr.runtime.types import Array
-from fastlr.validation.matrix import check_operand
 from fastlr.validation.options import Task
 from fastlr.validation.values import check_offset
 
@@ -34,7 +33,7 @@ class LabelSearch(ClassifierSearch):
         n_rows = self.A.shape[0]
         self.estimator._check_scheme(2)
         self.table = check_indicator(y, n_rows)
-        self.y, self.matrix = self.table.tocsr(), check_operand(self.X)
+        self.y, self.matrix = self.table.tocsr(), self.check_rows()
         self.classes, self.scheme = np.arange(self.table.shape[1]), "multilabel"
         offset = None if offset is None else check_offset(offset, *self.table.shape)
         # The most even label stands for all in judging the scales of the columns.

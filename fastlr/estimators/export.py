@@ -12,11 +12,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import LabelBinarizer
+from sklearn.preprocessing import LabelBinarizer, OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from fastlr.estimators.base import LinearClassifier, LinearModel
+from fastlr.estimators.encoder import FrameEncoder
+from fastlr.estimators.export_encoding import column_transformer, refuse
 from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
+from fastlr.estimators.stored import StoredEstimator
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.options import none_if_zero
@@ -42,6 +45,10 @@ def to_sklearn(model: Any, *, offset: Literal[0] | None = None) -> Any:
     multi-label models become a `OneVsRestClassifier`, and `"ovo"` a `OneVsOneClassifier`. A sparse
     `coef_` stays sparse wherever scikit-learn's class has `sparsify`.
 
+    A `FrameEncoder` becomes a `ColumnTransformer`, and a model of a frame's strings or categories
+    becomes a `Pipeline` that starts with one. These need pandas. Crosses, bins and hashing are
+    refused, since scikit-learn has nothing that equals them.
+
     Parameters
     ----------
     model : fitted estimator
@@ -64,7 +71,7 @@ def to_sklearn(model: Any, *, offset: Literal[0] | None = None) -> Any:
     """
     if none_if_zero(offset) is not None:
         raise ValueError("offset must be 0 or None, since scikit-learn's models take none.")
-    if not isinstance(model, (LinearModel, *_WRAPPERS)):
+    if not isinstance(model, (StoredEstimator, *_WRAPPERS)):
         raise TypeError(
             "to_sklearn takes a fitted fastlr estimator, or a Pipeline, calibration or threshold "
             f"around one, not a {type(model).__name__}. Of a search, pass best_estimator_."
@@ -75,13 +82,18 @@ def to_sklearn(model: Any, *, offset: Literal[0] | None = None) -> Any:
 
 def _convert(part: Any, drop_offset: bool) -> Any:
     """Return a deep copy of a model or a part of one, with fastlr's estimators replaced."""
+    if isinstance(part, FrameEncoder):
+        # A wrapper also keeps the unfitted estimator that it cloned, which it no longer uses.
+        return column_transformer(part._encoding) if part._encoding else _unfitted_encoder(part)
     if isinstance(part, LinearModel):
         if getattr(part, "requires_offset_", False) and not drop_offset:
             raise ValueError(
                 f"This {type(part).__name__} was fitted with an offset, which scikit-learn's "
                 "cannot take. Call to_sklearn(model, offset=0) to export it without."
             )
-        # A wrapper also keeps the unfitted estimator that it cloned.
+        if part._encoding:
+            encoder = column_transformer(part._encoding)
+            return Pipeline([("encoder", encoder), ("model", _export(part))])
         return _export(part) if hasattr(part, "coef_") else _counterpart(part)
     if type(part) in (list, tuple):
         return type(part)(_convert(each, drop_offset) for each in part)
@@ -90,9 +102,15 @@ def _convert(part: Any, drop_offset: bool) -> Any:
         vars(wrapper).update({name: _convert(v, drop_offset) for name, v in vars(part).items()})
         return wrapper
     held = part.get_params().values() if hasattr(part, "get_params") else ()
-    if any(isinstance(each, LinearModel) for each in held):
+    if any(isinstance(each, StoredEstimator) for each in held):
         raise TypeError(f"to_sklearn cannot convert an estimator inside a {type(part).__name__}.")
     return copy.deepcopy(part)
+
+
+def _unfitted_encoder(encoder: FrameEncoder) -> Any:
+    if encoder.hash_bits is not None:  # It may be in use without a fit.
+        refuse("hash_bits")
+    return OneHotEncoder(handle_unknown="ignore")
 
 
 def _export(model: LinearModel) -> Any:
@@ -101,7 +119,7 @@ def _export(model: LinearModel) -> Any:
         coef = sp.csr_matrix(coef, copy=True) if hasattr(blank, "sparsify") else coef.toarray()
     n_outputs = coef.shape[0]
     features: dict[str, Any] = {"n_features_in_": coef.shape[1]}
-    if hasattr(model, "feature_names_in_"):
+    if hasattr(model, "feature_names_in_") and not model._encoding:
         features["feature_names_in_"] = model.feature_names_in_
     if not isinstance(model, LinearClassifier):
         is_table = isinstance(model.coef_, np.ndarray) and model.coef_.ndim > 1

@@ -76,6 +76,7 @@ class LeastSquares(LinearRegressor, Summarized):
         """
         check_flag(self.copy_X, "copy_X")
         options, offset = self._options(), none_if_zero(offset)
+        X = self._encode_for_fit(X)
         A, y, sample_weight, offset = prepare_anywhere(X, y, sample_weight, offset)
         features = describe_features(X, A.shape[1])
         if A.on_cluster:
@@ -239,6 +240,9 @@ class Ridge(LeastSquares):
         if options.solver == "lbfgs" and options.positive:  # scikit-learn's positive ridge
             return replace(options, solver="auto")
         return options
+
+    def _is_penalized(self) -> bool:
+        return bool(np.any(self.alpha))
 
     def _strengths(self, n_targets: int, total_weight: float) -> tuple[Any, Any]:
         if np.size(self.alpha) not in (1, n_targets):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlr.frames.encoding import Encoding
 from fastlr.runtime.types import Array
 from fastlr.validation.frames import MAX_LISTED, column_labels
 from fastlr.validation.prepared import Prepared
@@ -25,6 +26,13 @@ def column_names(X: Any) -> Array | None:
             "Convert them, for example with X.columns = X.columns.astype(str)."
         )
     return names if True in are_strings else None
+
+
+def describe_encoding(encoding: Encoding) -> dict[str, Any]:
+    """Return the attributes of an estimator that reads its input by this encoding."""
+    named = all(isinstance(label, str) for label in encoding.labels)
+    names = {"feature_names_in_": np.array(encoding.labels, object)} if named else {}
+    return {"_encoding": encoding, "n_features_in_": len(encoding.labels)} | names
 
 
 def check_names(found: Array | None, fitted: Array | None, owner: str) -> None:

@@ -15,6 +15,7 @@ from fastlr.api import prepare
 from fastlr.estimators.base import LinearModel, describe_features
 from fastlr.estimators.scoring import apply_scorer, check_scoring
 from fastlr.estimators.solving import solve_options, warn_of_trouble
+from fastlr.frames.prepared import PreparedFrame
 from fastlr.matrix.layouts import n_entries
 from fastlr.multifit import cv
 from fastlr.multifit.folds import open_paths
@@ -106,6 +107,7 @@ class Search(ABC):
         self.estimator, self.X, self.sample_weight = estimator, X, sample_weight
         self.rule = check_choice(estimator.rule, "rule", ("min", "1se"))
         self.options = solve_options(estimator)
+        X = estimator._encode_for_fit(X)
         self.A = prepare(X)
         self.features = describe_features(X, self.A.shape[1])
         self.weights = check_weights(sample_weight, self.A.shape[0])
@@ -116,7 +118,11 @@ class Search(ABC):
             self.scorer = check_scoring(
                 estimator.scoring, self.classes if self.is_stratified else None
             )
-            self.matrix = check_operand(X)
+            self.matrix = self.check_rows()
+
+    def check_rows(self) -> Any:
+        """Return X as the matrix whose rows the folds' models predict."""
+        return self.A.matrix if isinstance(self.A, PreparedFrame) else check_operand(self.X)
 
     @abstractmethod
     def check_data(self, y: Any, offset: Any) -> None:

@@ -8,8 +8,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.estimators.base import describe_features
+from fastlr.estimators.names import describe_encoding
 from fastlr.estimators.sgd_parameters import SGDParameters
 from fastlr.estimators.summarizing import Summarized
+from fastlr.frames.prepared import PreparedFrame
 from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import multiply
 from fastlr.objective.data import Samples
@@ -40,7 +42,7 @@ class Features(NamedTuple):
 
     X: Layout
     labels: Array | None  # of its columns
-    attributes: dict[str, Any]  # `n_features_in_` and `feature_names_in_`
+    attributes: dict[str, Any]  # of the estimator, that describe the columns
 
 
 class SGDModel(SGDParameters, Summarized):
@@ -66,15 +68,19 @@ class SGDModel(SGDParameters, Summarized):
         """Return which scores of a model are constants that stand for a class without weight."""
         return np.zeros(table.shape[1], bool)
 
-    def _check_features(self, X: Any, continuing: bool = False) -> Features:
-        """Check X, and if it is `continuing` a fitted model, that its columns are the model's."""
+    def _check_features(self, X: Any, stream: bool = False) -> Features:
+        """Check X, and if it continues the `stream` of a fitted model, that its columns agree."""
         if is_dask(X):
             refuse_dask()
         if isinstance(X, Prepared):
             raise TypeError("The SGD estimators take X itself, not the result of prepare(X).")
-        continuing = continuing and self._is_fitted()
-        if continuing:
-            self._check_names(X)
+        continuing = stream and self._is_fitted()
+        if continuing and self._encoding:
+            layout = check_matrix(self._encoding.transform_batch(X))
+            return Features(layout, self._encoding.sources, describe_encoding(self._encoding))
+        X = self._encode(X) if continuing else self._encode_for_fit(X, stream)
+        if isinstance(X, PreparedFrame):
+            return Features(check_matrix(X.matrix), X.column_labels, describe_encoding(X.encoding))
         layout = check_matrix(X)
         if continuing:
             self._check_width(layout.n_columns)
@@ -90,7 +96,7 @@ class SGDModel(SGDParameters, Summarized):
         self._check_stopping()
         if self._check_validation_fraction():
             raise ValueError("early_stopping should be False with partial_fit.")
-        return self._check_features(X, continuing=True)
+        return self._check_features(X, stream=True)
 
     def _start_of_fit(self, coef: Any, intercept: Any, shape: tuple[int, int]) -> Array | None:
         warm = check_flag(self.warm_start, "warm_start") and self._is_fitted()
@@ -228,7 +234,9 @@ class SGDModel(SGDParameters, Summarized):
     def _scores(self, X: Any, offset: Any = None) -> Array:
         if not self._coef_is_unread():
             return super()._scores(X, offset)
-        scores = self._state.scores(self._check_features(X, continuing=True).X)
+        layout = check_matrix(self._encode(X))
+        self._check_width(layout.n_columns)
+        scores = self._state.scores(layout)
         scores += self.intercept_ - self._state.intercept
         return scores if offset is None else scores + check_offset(offset, *scores.shape)
 

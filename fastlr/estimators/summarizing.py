@@ -60,7 +60,7 @@ class Summarized(LinearModel):
         level : float
             The confidence of the intervals.
         feature_names : list of str
-            None takes `feature_names_in_`, or else x0, x1 and so on.
+            None takes `feature_names_`, or else x0, x1 and so on.
 
         Returns
         -------
@@ -77,8 +77,7 @@ class Summarized(LinearModel):
                 "summary needs a binary classifier or a regression on one target, but this model "
                 f"has {coef.shape[0]} rows of coefficients. Fit one class or target at a time."
             )
-        self._check_names(X)
-        A = prepare(X)
+        A = prepare(self._encode(X))
         self._check_width(A.shape[1])
         task = Task(A, y, "squared", sample_weight=sample_weight, offset=self._check_offset(offset))
         require_target(y)
@@ -103,10 +102,6 @@ class Summarized(LinearModel):
             n_jobs=getattr(self, "n_jobs", None),
         )
 
-    def _is_penalized(self) -> bool:
-        """True unless a subclass knows better. A search among penalties counts as one."""
-        return True
-
     def _objection(self) -> str | None:
         factors = getattr(self, "penalty_factor", None)
         if self._is_penalized() and (factors is None or np.any(factors)):
@@ -122,7 +117,7 @@ class Summarized(LinearModel):
         return labels
 
     def _feature_names(self, given: Any, n_features: int) -> list[str]:
-        names = getattr(self, "feature_names_in_", None) if given is None else given
+        names = getattr(self, "feature_names_", None) if given is None else given
         if names is None:
             return [f"x{j}" for j in range(n_features)]
         if len(names) != n_features:

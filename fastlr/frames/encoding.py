@@ -8,10 +8,12 @@ import scipy.sparse as sp
 
 from fastlr.frames.fields import CategoryField, NumberField
 from fastlr.frames.tables import Table, as_table
-from fastlr.frames.terms import Hashed, Term
+from fastlr.frames.terms import Hashed, Indicators, Number, Term
 from fastlr.runtime import memory
+from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
+from fastlr.validation.frames import listing
 
 Field: TypeAlias = NumberField | CategoryField
 
@@ -37,22 +39,42 @@ class Encoding:
             return encode_partitions(X, self.transform, self.width)
         return self.matrix(as_table(X, self.labels))
 
+    def transform_batch(self, X: Any) -> Any:
+        """Do as `transform` for rows to learn from, where a new level would be lost."""
+        table = as_table(X, self.labels)
+        for field in self.fields.values():
+            if isinstance(field, CategoryField) and (new := field.unseen(table)):
+                raise ValueError(
+                    f"X's column {field.label!r} has levels that the first batch lacked: "
+                    f"{listing(new)}. Declare all levels in a categorical type, or encode the "
+                    "batches with fastlr.FrameEncoder(hash_bits=20)."
+                )
+        return self.matrix(table)
+
     def matrix(self, table: Table) -> Any:
         return self._by_rows(table) if table.n_rows <= FEW_ROWS else self._by_columns(table)
 
-    def names(self) -> Array:
-        """Return a name for each column of the matrix."""
+    def names(self, titles: list[Any] | None = None) -> Array:
+        """Return a name for each column of the matrix. `titles` replace the input's labels."""
+        pairs = zip(self.fields.values(), titles or self.labels, strict=True)
+        fields = {field.label: dataclasses.replace(field, label=title) for field, title in pairs}
         names = np.empty(self.width, object)
         for term in {term.start: term for term in self.terms if term.width}.values():
-            names[term.start : term.start + term.width] = term.names(self.fields)
+            names[term.start : term.start + term.width] = term.names(fields)
         return names
 
+    @lazy
     def sources(self) -> Array:
-        """Return, for each column of the matrix, the label of the input that it comes from."""
+        """For each column of the matrix, the label of the input that it comes from."""
         sources = np.empty(self.width, object)
         for term in self.terms:
             sources[term.start : term.start + term.width].fill(term.label)
         return sources
+
+    def categorical_terms(self) -> dict[Any, slice]:
+        """Return the columns of the matrix that belong to each categorical column."""
+        terms = (term for term in self.terms if isinstance(term, Indicators) and term.width)
+        return {term.label: slice(term.start, term.start + term.width) for term in terms}
 
     def save(self) -> list[list[tuple[str, dict[str, Any]]]]:
         """Return arrays and plain values, so that a pickle names none of these classes."""
@@ -96,7 +118,7 @@ class Encoding:
                 places[k] += term.start
                 is_full = bool(np.all(value))
                 has_zeros |= not is_full
-                if not is_full or np.result_type(value) != bool:
+                if not is_full or isinstance(term, Number):
                     values[:, k] = value
             indices[rows] = places.T
         indptr = np.arange(n_rows + 1, dtype=index) * n_terms

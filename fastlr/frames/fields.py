@@ -85,6 +85,10 @@ class CategoryField:
         lookup = np.fromiter(map(self._code, levels), dtype, len(levels))
         return lambda rows: lookup.take(codes[rows])
 
+    def unseen(self, table: Table) -> set[Level]:
+        """Return the levels in the table's column that have no code of their own."""
+        return {level for level in table.categories(self.label).levels if level not in self._places}
+
     def names(self) -> list[str]:
         """Return a name for each level."""
         return [self._name(level) for level in self.levels or ()]
@@ -112,11 +116,15 @@ class CategoryField:
         return len(self.levels) if place is None else place
 
     def _check_kinds(self, levels: list[Level]) -> None:
-        if not self.kinds or any(kind_of(each) in self.kinds for each in levels if each is not None):
-            return
+        """Raise if there are values, and none is of a kind that the fit saw."""
+        other = None
         for level in levels:
             if level is not None:
-                refuse_change(self.label, " and ".join(self.kinds), level)
+                if not self.kinds or kind_of(level) in self.kinds:
+                    return
+                other = level
+        if other is not None:
+            refuse_change(self.label, " and ".join(self.kinds), other)
 
 
 def categories(table: Table, label: Any, edges: list[float] | None) -> Categories:

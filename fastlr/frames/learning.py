@@ -29,7 +29,7 @@ class Recipe:
     fills_missing: bool = False
     unpenalized: Collection[Any] = ()  # These columns get a reference level.
     intercept: bool = True
-    keeps_declared: bool = False  # whether a declared level counts even if no row has it
+    stream: bool = False  # whether the table is only the first of many batches
 
 
 def learn(table: Table, recipe: Recipe) -> Encoding:
@@ -98,12 +98,14 @@ def _category_field(table: Table, label: Any, recipe: Recipe) -> tuple[CategoryF
     """Return the field, and whether it left out any rare levels."""
     edges = _edges(_present(table, label), recipe.bins[label]) if label in recipe.bins else None
     found, codes, from_objects = categories(table, label, edges)
-    one_of_each_type = {type(level): level for level in found if level is not None}
+    declared = table.declared_levels(label) if edges is None else []
+    one_of_each_type = {type(level): level for level in found + declared if level is not None}
     kinds = sorted(set(map(kind_of, one_of_each_type.values())))
     if recipe.hash_bits is not None:
         return CategoryField(label, kinds, from_objects, edges, None, False), False
-    declared = table.declared_levels(label) if edges is None else []
-    kept = seen = set(found) | set(declared if recipe.keeps_declared else ())
+    kept = seen = set(found)
+    if recipe.stream:  # A later batch may bring a declared level, or the first missing value.
+        kept = seen = {*found, *declared, None}
     if recipe.min_count > 1 and edges is None:
         counts = dict.fromkeys(found, 0)
         for level, count in zip(found, np.bincount(codes).tolist(), strict=True):

@@ -218,10 +218,14 @@ def as_table(X: Any, labels: list[Any] | None = None) -> Table:
     """Return X as a table. `labels` are those of a fit, which X must have, in any order."""
     table: Table
     if is_records(X):
-        return Records([X] if isinstance(X, Mapping) else X)
-    table = Frame(X) if is_frame(X) else Grid(X, labels)
-    if labels is not None and (lacking := set(labels).difference(table.labels)):
-        raise ValueError(f"X lacks columns that the fit had: {listing(lacking)}.")
+        table = Records([X] if isinstance(X, Mapping) else X)
+    else:
+        table = Frame(X) if is_frame(X) else Grid(X, labels)
+        if labels is not None and (lacking := set(labels).difference(table.labels)):
+            raise ValueError(f"X lacks columns that the fit had: {listing(lacking)}.")
     if not table.n_rows:
         raise ValueError("X has 0 sample(s) while a minimum of 1 is required.")
+    if not table.labels:
+        shape = table.n_rows, 0
+        raise ValueError(f"X has 0 feature(s) (shape={shape}) while a minimum of 1 is required.")
     return table

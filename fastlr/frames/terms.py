@@ -35,7 +35,7 @@ class Number:
         return 0, (number - self.mean) / self.scale
 
     def names(self, fields: Read) -> list[str]:
-        return [str(self.label)]
+        return [str(fields[self.label].label)]
 
 
 @dataclass
@@ -50,7 +50,7 @@ class MissingFlag:
         return 0, read[self.label] != read[self.label]
 
     def names(self, fields: Read) -> list[str]:
-        return [f"{self.label} is missing"]
+        return [f"{fields[self.label].label} is missing"]
 
 
 @dataclass
@@ -75,7 +75,7 @@ class Indicators:
 
     def names(self, fields: Read) -> list[str]:
         names: list[str] = fields[self.label].names()[self.has_reference :]
-        return names + [f"{self.label} is rare"] * self.has_pool
+        return names + [f"{fields[self.label].label} is rare"] * self.has_pool
 
 
 @dataclass
@@ -106,7 +106,7 @@ class Cross:
             np.array(fields[label].names(), object)[own]
             for label, own in zip(self.label, codes, strict=True)
         ]
-        pool = " & ".join(map(str, self.label)) + " is rare"
+        pool = " & ".join(str(fields[label].label) for label in self.label) + " is rare"
         return [" & ".join(names) for names in zip(*parts, strict=True)] + [pool] * self.has_pool
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastlr.api import prepare, solve
+from fastlr.frames.prepared import PreparedFrame, table_to_encode
 from fastlr.multifit.continuation import default_grid
 from fastlr.multifit.jobs import pass_cost
 from fastlr.multifit.lanes import follow_in_lanes
@@ -178,7 +179,8 @@ def path(
     grid = check_grid(strengths, "strengths")
     eps = check_number(eps, "eps", SMALLEST, 1)
     ratio = check_number(l1_ratio, "l1_ratio", 0, 1)
-    A = prepare(X)
+    table = table_to_encode(X)
+    A = prepare(X) if table is None else PreparedFrame(table, penalty_factor, intercept)
     task = Task(A, y, loss, ratio, 1 - ratio, sample_weight, none_if_zero(offset))
     with open_pool(thread_count(options.n_jobs, pass_cost(A.layout))) as pool:
         problem, units = build_problem(task, options, pool)
@@ -200,5 +202,5 @@ def path(
         name: np.array([getattr(fit, name) for fit in fits])
         for name in ("intercept", "objective", "error", "status", "n_iter")
     }
-    names = None if A.column_labels is None else list(map(str, A.column_labels))
+    names = A.feature_names
     return Path(values, stack(packed, A.shape[1]), **columns, feature_names=names, _fits=fits)

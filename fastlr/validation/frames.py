@@ -25,6 +25,20 @@ def is_frame(X: Any) -> bool:
     return _is_arrow(X) or (hasattr(type(X), "dtypes") and getattr(X, "ndim", 2) == 2)
 
 
+def is_records(X: Any) -> bool:
+    """Whether X is a list of dicts, one for each row, or a single such dict."""
+    if isinstance(X, list | tuple):
+        return bool(X) and isinstance(X[0], Mapping)
+    return isinstance(X, dict) and not sp.issparse(X)  # SciPy's DOK format is a dict too.
+
+
+def has_only_number_types(frame: Any) -> bool:
+    """A quick test, which may be False for numbers of a rare type or of one not yet met."""
+    if hasattr(frame, "iloc"):
+        return all(dtype.kind in "biufc" for dtype in set(frame.dtypes.to_numpy()))
+    return _precisions.keys() >= set(_native_types(frame))
+
+
 def column_labels(X: Any) -> Array | None:
     """Return the labels of a frame's columns, whatever their type, or None for any other X."""
     if not is_frame(X):
@@ -60,7 +74,7 @@ def check_column_types(frame: Any, name: str) -> None:
         if unfit := {dtype for dtype in set(dtypes) if not _may_hold_numbers(dtype)}:
             first = next(j for j, dtype in enumerate(dtypes) if dtype in unfit)
             refuse_column(name, column_labels(frame), first, dtypes[first])
-    elif not _precisions.keys() >= set(_native_types(frame)):
+    elif not has_only_number_types(frame):
         _learn_types(frame, name)
 
 
@@ -68,8 +82,8 @@ def refuse_column(name: str, labels: Array | None, column: int, found: Any) -> N
     label = column if labels is None else labels[column]
     raise ValueError(
         f"{name} must hold numbers, not strings, categories or dates, but column {label!r} is of "
-        f"type {found}. Encode it, for example with OneHotEncoder, or convert it if it is a "
-        "quantity."
+        f"type {found}. Encode it with fastlr.FrameEncoder (with hash_bits for a Dask frame), "
+        "or convert it if it is a quantity."
     )
 
 
@@ -148,9 +162,9 @@ def in_column_order(values: Any, name: str, labels: Array | None) -> Any:
             f"Pass X as a data frame, or {name} as an array in the order of the columns."
         )
     if missing := set(labels) - set(keys):
-        raise ValueError(f"{name} has no entry for these columns of X: {_listing(missing)}.")
+        raise ValueError(f"{name} has no entry for these columns of X: {listing(missing)}.")
     if unknown := set(keys) - set(labels):
-        raise ValueError(f"{name} has entries that are not columns of X: {_listing(unknown)}.")
+        raise ValueError(f"{name} has entries that are not columns of X: {listing(unknown)}.")
     if keys == list(labels):
         return [value for _, value in values.items()]
     by_label = dict(values.items())
@@ -165,7 +179,7 @@ def _is_labelled(index: Any, labels: Array | None) -> bool:
     return not counts or (labels is not None and set(index) == set(labels))
 
 
-def _listing(labels: set[Any]) -> str:
+def listing(labels: set[Any]) -> str:
     shown = sorted(map(repr, labels))[:MAX_LISTED]
     return ", ".join(shown) + ", ..." * (len(labels) > MAX_LISTED)
 

@@ -73,6 +73,11 @@ class Prepared:
         self._shifted: tuple[Array, Layout, ByColumns] | None = None  # the last copy, by its shifts
 
     @property
+    def feature_names(self) -> list[str] | None:
+        """A name for each column, if X is a data frame."""
+        return None if self.column_labels is None else list(map(str, self.column_labels))
+
+    @property
     def n_columns(self) -> int:
         """The number of columns that are kept."""
         return self.layout.n_columns

@@ -14,7 +14,7 @@ import fastlr
 from tests.reference import make_data
 
 FOLDER = Path(__file__).parent / "stored"
-ESTIMATORS = [name for name in fastlr.__all__ if hasattr(getattr(fastlr, name), "get_params")]
+ESTIMATORS = [name for name in fastlr.__all__ if hasattr(getattr(fastlr, name), "predict")]
 METHODS = ("predict", "decision_function", "predict_proba")
 
 # File name: the estimator's name and its parameters.

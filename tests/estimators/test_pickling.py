@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fastlr
-from fastlr.estimators import base
+from fastlr.estimators import stored
 from tests.estimators.stored_models import FOLDER, MODELS
 from tests.reference import make_data
 
@@ -35,7 +35,7 @@ def test_pickle_names_only_the_public_class_and_numpy(stem):
 def test_newer_format_is_refused(monkeypatch):
     model = fastlr.Ridge().fit(np.eye(3), [1, 2, 3])
     with monkeypatch.context() as patch:
-        patch.setattr(base, "PICKLE_FORMAT", base.PICKLE_FORMAT + 1)
+        patch.setattr(stored, "PICKLE_FORMAT", stored.PICKLE_FORMAT + 1)
         saved = pickle.dumps(model)
     with pytest.raises(ValueError, match="newer fastlr"):
         pickle.loads(saved)
