@@ -72,6 +72,7 @@ def solve(
     penalty_factor: Any = None,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
     solver: SolverName = "auto",
     tol: float = 1e-6,
     max_iter: int | None = None,
@@ -91,9 +92,10 @@ def solve(
     X : sparse matrix, array, data frame, Dask array, or the result of `prepare`
         The features, of shape (n_samples, n_features).
     y : array of shape (n_samples,)
-        In [0, 1] for "logistic", class numbers from 0 for "softmax", any numbers for "squared".
-    loss : {"logistic", "softmax", "squared"}
-        "squared" is half the squared residual.
+        In [0, 1] for "logistic", class numbers from 0 for "softmax", any numbers for "squared",
+        at least 0 for "poisson", and 0 or 1 for the hinges.
+    loss : {"logistic", "softmax", "squared", "poisson", "squared_hinge", "hinge"}
+        "squared" is half the squared residual, and "poisson" half the deviance.
     l1 : float or array of shape (n_features,)
         The strength of the L1 penalty, which sets coefficients to zero.
     l2 : float or array of shape (n_features,)
@@ -121,6 +123,7 @@ def solve(
         penalty_factor=penalty_factor,
         standardize=standardize,
         positive=positive,
+        bounds=bounds,
         solver=solver,
         tol=tol,
         max_iter=max_iter,

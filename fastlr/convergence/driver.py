@@ -72,7 +72,9 @@ class StopTest:
         self.separated |= is_completely_separated(point)
         if self._bound_is_tight and passes(10 * value_rounding(point), self.tol):
             return certify_by_bound(point, self._lower_bound, self.tol)
-        found = certify_point(point, self.tol, iterate.dual_scores, iterate.factor, last_resort)
+        found = certify_point(
+            point, self.tol, iterate.dual_scores, iterate.factor, last_resort, iterate.duals
+        )
         if self._lower_bound > found.lower_bound and not found.passes(self.tol):
             return self._with_bound(point, found)
         self._lower_bound = found.lower_bound

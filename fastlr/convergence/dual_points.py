@@ -33,9 +33,7 @@ def certify_point(
     if (exact := _if_exact_fit(point)) is not None:
         return exact
     if duals is not None:
-        rows: Shards = point.zip(duals).apply(
-            lambda pair: dual_rows.own_slopes(pair[0])._replace(duals=pair[1])
-        )
+        rows: Shards = point.zip(duals).apply(dual_rows.proposed, problem.loss)
     elif dual_scores is not None and not problem.has_unpenalised:
         rows = point.zip(dual_scores).apply(dual_rows.slopes_at, problem.loss)
     else:
@@ -79,7 +77,7 @@ def certify_by_bound(point: Point, lower_bound: float, tol: float) -> Certificat
         return exact or Certificate()
     # Rounding in the scores now counts to first order, and so must be smaller.
     _, primal = _primal(point, point.scored.apply(dual_rows.own_slopes), tol**2)
-    high = (math.sqrt(primal.value) + primal.score_error) ** 2
+    high = (math.sqrt(primal.value) + primal.score_error) ** 2 + primal.value_error
     excess = high - lower_bound + value_rounding(point) * high
     return Certificate(relative_error(excess, lower_bound, primal.exact_fit), lower_bound)
 
@@ -103,17 +101,22 @@ def _primal(point: Point, rows: Shards, tol: float) -> tuple[Shards, Primal]:
     """Return the point with a bound on its rounding, and rescored if the crude one is too large."""
     problem, value = point.problem, point.value
     intercept_error = rounding.intercept_rounding(problem, slice(None), point.table)
-    error = rounding.crude_score_error(problem, point.path_length, point.n_updates, intercept_error)
-    if not error <= ROUNDING_SHARE * math.sqrt(tol * value):
+    history = point.path_length, point.n_updates, intercept_error
+    error = rounding.crude_score_error(problem, *history, point.max_curvature)
+    weighted = rounding.crude_row_error(problem, *history) * problem.data.extremes.total_weight
+    value_error = rounding.kink_error(problem.loss, weighted)
+    if not error + math.sqrt(value_error) <= ROUNDING_SHARE * math.sqrt(tol * value):
         arguments = problem.loss, point.table, rounding.score_uncertainty(point)
         rescored = rows.apply(lambda old: (rounding.rescore(old.primal, *arguments), old))
-        loss, squared_error = rescored.peek(lambda pair: rounding.rescored_totals(pair[0]))
-        if problem.has_unpenalised:  # The dual point will be projected, so it can start afresh.
+        totals = rescored.peek(lambda pair: rounding.rescored_totals(pair[0]))
+        loss, squared_error, value_error = totals
+        # A dual point that will be projected can start afresh, unless slopes say too little.
+        if problem.has_unpenalised and not problem.loss.jump:
             rows = rescored.apply(lambda pair: dual_rows.own_slopes(pair[0].rows))
         else:
             rows = rescored.apply(lambda pair: pair[1]._replace(primal=pair[0].rows))
         value, error = loss + problem.penalty.value(point.table), math.sqrt(squared_error)
-    return rows, Primal(problem.penalty, point.table, value, error, exact_fit=problem.rounding)
+    return rows, Primal(problem.penalty, point.table, value, error, value_error, problem.rounding)
 
 
 def _others_pass(point: Point, gradient: Array, noisy: Array, value: float, tol: float) -> bool:

@@ -43,7 +43,13 @@ def slopes_at(pair: tuple[Scored, Array], loss: Loss) -> DualRows:
     return DualRows(pair[0], other.slopes, other.curvatures)
 
 
-def move(rows: DualRows, changes: Array) -> DualRows:
+def proposed(pair: tuple[Scored, Array], loss: Loss) -> DualRows:
+    rows, duals = pair
+    both = RowPair(rows.scores, rows.slopes, rows.curvatures, duals, 1.0)
+    return DualRows(rows, duals, loss.dual_metric(rows.samples.weights, both))
+
+
+def move(rows: DualRows, changes: Array, loss: Loss) -> DualRows:
     """Follow the slopes, to first order, as the scores change."""
     duals = curve_rows(rows.curvatures, changes)
     duals += rows.duals
@@ -51,7 +57,8 @@ def move(rows: DualRows, changes: Array) -> DualRows:
         own = np.arange(len(duals)), rows.primal.samples.y.astype(np.intp)
         duals[own] = 0
         duals[own] = -np.einsum("ic->i", duals)
-    return rows._replace(duals=duals)
+    _, y, weights, _ = rows.primal.samples
+    return rows._replace(duals=loss.clip_duals(y, weights, duals))
 
 
 def balance(problem: Problem, rows: Shards) -> tuple[Shards, float]:
@@ -63,13 +70,23 @@ def balance(problem: Problem, rows: Shards) -> tuple[Shards, float]:
     if not problem.intercept:
         return rows, size
     diagonal = np.maximum(hessian.diagonal(), TINY)
-    step = -total / diagonal
+    step = np.where(hessian.any(), -total / diagonal, 0.0)
     if len(step) > 1:  # Softmax ignores a shift of all intercepts, so the largest class stays.
         others = np.arange(len(step)) != diagonal.argmax()
         scaled = (hessian / diagonal[:, None])[others][:, others]
         scaled.flat[:: len(scaled) + 1] += len(step) * EPSILON
         step[others], step[~others] = np.linalg.solve(scaled, step[others]), 0
-    return rows.apply(move, step[None]), size + 2 * np.abs(step).max() * diagonal.sum()
+    rows = rows.apply(move, step[None], problem.loss)
+    if problem.loss.self_concordance == np.inf:  # The step may have been clipped, or had no room.
+        rows = rows.apply(_shrink_heavier_side, *rows.peek(_dual_totals, problem.loss))
+    return rows, size + 2 * np.abs(step).max() * diagonal.sum()
+
+
+def _shrink_heavier_side(rows: DualRows, positive: float, negative: float) -> DualRows:
+    """Any row's dual may shrink and stay in the domain, since zero is in it."""
+    lighter = min(positive, -negative)
+    above, below = lighter / (positive or 1.0), lighter / (-negative or 1.0)
+    return rows._replace(duals=rows.duals * np.where(rows.duals > 0, above, below))
 
 
 def crude_sums(problem: Problem, rows: Shards, size: float, known: Array | None) -> ColumnSums:

@@ -27,6 +27,7 @@ class Iterate(NamedTuple):
     can_polish: bool = False  # A cheap next step would bring the point closer to rounding level.
     separated: bool = False  # The objective has settled, yet the coefficients keep growing.
     dual_scores: Array | None = None  # Their slopes are a better dual point than the point's own.
+    duals: Array | None = None  # A loss with a kink has many slopes there, and these are chosen.
     factor: HessianFactor | None = None  # of a Hessian that is nearly this point's
     certificate: Certificate | None = None  # if `certify` could be called without a pass over X
     route: str = ""

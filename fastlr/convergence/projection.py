@@ -16,6 +16,7 @@ from fastlr.linalg.cholesky import HessianFactor
 from fastlr.matrix.products import column_moments, multiply
 from fastlr.matrix.shards import Shards
 from fastlr.objective.hessian import mean_diagonals
+from fastlr.objective.losses import Loss
 from fastlr.objective.point import Point, max_change
 from fastlr.objective.problem import Problem
 from fastlr.runtime import costs
@@ -113,21 +114,28 @@ def _onto(
         step = np.zeros(problem.shape)
         step[positions] = factor.solve((targets - sums.gradient)[positions])
         moved = rows.apply(lambda dual: (dual, multiply(dual.primal.samples.X, step)))
-        if (concordance := problem.loss.self_concordance) > 0:
+        if 0 < (concordance := problem.loss.self_concordance) < math.inf:
             change = max(moved.peek(lambda pair: [max_change(pair[0].curvatures, pair[1])]))
             if not concordance * change <= MAX_CURVATURE_CHANGE:
                 return None
-        rows = moved.apply(lambda pair: move(*pair))
+        rows = moved.apply(lambda pair: move(*pair, problem.loss))
         sums = accurate_sums(problem, rows)
     left = (sums.gradient - targets)[positions].reshape(-1, 1)
     noise = np.repeat(sums.noise[positions], problem.shape[1])[:, None]
     [correction] = factor.decrements(left, noise).tolist()
+    in_pieces = problem.loss.self_concordance == math.inf
+    if in_pieces and not correction < min(rows.peek(_room, problem.loss)):
+        return None
     dual = as_dual(problem, rows, sums, projected=True)
     noise = dual.noise
     if not everything:  # The last move changes the other gradients too.
         noise = noise + correction * np.sqrt(rows.sum(_squared_norms)[:-1, None])
     gradient = np.where(active, targets, sums.gradient)[:-1]
     return dual._replace(gradient=gradient, noise=noise * ~active[:-1], correction=correction)
+
+
+def _room(rows: DualRows, loss: Loss) -> list[float]:
+    return [loss.dual_room(rows.primal.samples.weights, rows.duals, rows.curvatures)]
 
 
 def _by_backward_error(

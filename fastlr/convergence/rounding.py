@@ -5,7 +5,7 @@ up the tolerance, the product is computed in twice the precision instead.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from fastlr.matrix.compensated import multiply_accurately
 from fastlr.matrix.shards import Sums
 from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
-from fastlr.objective.point import SATURATED, Point, Scored, largest, scored_at
+from fastlr.objective.point import SATURATED, Point, Scored, largest, max_curvatures, scored_at
 from fastlr.objective.problem import Problem
 from fastlr.runtime.types import EPSILON, Array
 
@@ -43,12 +43,39 @@ def intercept_rounding(problem: Problem, features: Array | slice, table: Array) 
 
 
 def crude_score_error(
-    problem: Problem, size: float, n_updates: int = 0, intercept_error: float = 0.0
+    problem: Problem,
+    size: float,
+    n_updates: int = 0,
+    intercept_error: float = 0.0,
+    curvature: float | None = None,
 ) -> float:
-    """Return `Primal.score_error`, for coefficients and steps that add up to at most `size`."""
-    entry, length, offset, total_weight = problem.data.extremes
-    each = sum_rounding(length + 3 * n_updates) * (entry * length * size + offset) + intercept_error
-    return each * math.sqrt(problem.loss.lipschitz / 2 * total_weight * problem.shape[1])
+    """Return `Primal.score_error`, for coefficients and steps that add up to at most `size`.
+
+    `curvature` is the point's `max_curvature`. By default it is the most at any point.
+    """
+    each = crude_row_error(problem, size, n_updates, intercept_error)
+    if curvature is None:
+        curvature = problem.loss.lipschitz * problem.data.extremes.total_weight
+    return each * math.sqrt(curvature * _growth(problem.loss, each) / 2 * problem.shape[1])
+
+
+def crude_row_error(problem: Problem, size: float, n_updates: int, intercept_error: float) -> float:
+    """Return the most by which any one score is off."""
+    entry, length, offset, _ = problem.data.extremes
+    return sum_rounding(length + 3 * n_updates) * (entry * length * size + offset) + intercept_error
+
+
+def kink_error(loss: Loss, weighted_errors: float) -> float:
+    """Return `Primal.value_error`. At a kink the value and the gap each move to first order."""
+    return loss.jump and 2 * loss.jump * weighted_errors
+
+
+def _growth(loss: Loss, errors: Any) -> Any:
+    """Return the factor by which the true scores may have more curvature than `max_curvatures`."""
+    if loss.lipschitz < math.inf:
+        return 1.0
+    with np.errstate(over="ignore"):
+        return np.exp(loss.self_concordance * errors)
 
 
 class Rescored(NamedTuple):
@@ -56,6 +83,7 @@ class Rescored(NamedTuple):
 
     rows: Scored
     squared_error: float
+    value_error: float
 
 
 def rescore(rows: Scored, loss: Loss, table: Array, uncertainty: Array) -> Rescored:
@@ -67,9 +95,13 @@ def rescore(rows: Scored, loss: Loss, table: Array, uncertainty: Array) -> Resco
     # A saturated score lies where the loss is linear, so its relative error is all that counts.
     curved = fresh.curvatures > SATURATED
     curved &= curved.sum(axis=1, keepdims=True) >= min(2, loss.n_outputs)
-    curved |= errors > np.abs(scores - scores.mean(axis=1, keepdims=True) * (loss.n_outputs > 1))
-    squares = np.square(errors, where=curved, out=np.zeros_like(errors)).sum(axis=1)
-    return Rescored(fresh, loss.lipschitz / 2 * float(weights[weights > 0] @ squares[weights > 0]))
+    centred = scores - scores.mean(axis=1, keepdims=True) * (loss.n_outputs > 1)
+    curved |= errors > np.abs(centred) - loss.margin
+    counted = weights > 0
+    errors = np.where(curved, errors, 0.0)[counted]
+    squares = (np.square(errors) * _growth(loss, errors)).sum(axis=1)
+    squared_error = float(max_curvatures(fresh, loss)[counted] @ squares) / 2
+    return Rescored(fresh, squared_error, kink_error(loss, float(weights[counted] @ errors[:, 0])))
 
 
 def score_uncertainty(point: Point) -> Array:
@@ -84,7 +116,7 @@ def score_uncertainty(point: Point) -> Array:
 
 
 def rescored_totals(shard: Rescored) -> Sums:
-    return Sums([shard.rows.loss, shard.squared_error])
+    return Sums([shard.rows.loss, shard.squared_error, shard.value_error])
 
 
 def noise_costs(penalty: Penalty, table: Array, noise: Array, value: float) -> Array:
@@ -99,9 +131,9 @@ def noise_costs(penalty: Penalty, table: Array, noise: Array, value: float) -> A
 def crude_noise_cost(point: Point, size: float) -> float:
     """Return about what rounding could add to the gap, for duals whose sizes add up to `size`."""
     problem, table, value = point.problem, point.table, point.value
-    penalty, (entry, _, _, total_weight) = problem.penalty, problem.data.extremes
+    penalty, entry = problem.penalty, problem.data.extremes.entry
     # The gradient cannot be summed exactly, nor moved by less than a coefficient's last bit does.
-    last_bit = EPSILON * entry * point.path_length * total_weight * problem.loss.lipschitz
+    last_bit = EPSILON * entry * point.path_length * point.max_curvature
     noise = entry * (sum_rounding(problem.n_rows) * size + last_bit)
     least_l1, least_l2 = penalty.l1[:-1].min(), penalty.l2[:-1].min()
     if not (least_l1 or least_l2):

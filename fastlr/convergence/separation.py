@@ -16,11 +16,22 @@ LONG_STEP = 0.5  # Newton's steps towards infinity change some score by about 1.
 
 
 def may_separate(problem: Problem) -> bool:
-    return problem.has_unpenalised and not problem.loss.coercive
+    if not problem.has_unpenalised or problem.loss.coercive:
+        return False
+    _, _, lower, upper = problem.penalty
+    return bool((problem.penalty.unpenalised() & np.isinf(upper - lower))[:-1].any())
 
 
 def is_completely_separated(point: Point) -> bool:
-    return may_separate(point.problem) and point.value <= _negligible(point.problem)
+    """Whether the loss is as good as none, although some row's has no best score."""
+    problem = point.problem
+    if not (may_separate(problem) and point.value <= _negligible(problem)):
+        return False
+    return bool(problem.shards.peek(_receding_weight, problem.loss))
+
+
+def _receding_weight(rows: Samples, loss: Loss) -> float:
+    return float(rows.weights @ loss.recession_signs(rows.y).any(axis=1))
 
 
 def _negligible(problem: Problem) -> float:
@@ -42,7 +53,9 @@ class Separation:
         if gain > _negligible(problem):
             return False
         # An outlier also makes long steps that gain little, but not this little.
-        direction = line.direction * problem.penalty.unpenalised()[:, None]
+        _, _, lower, upper = problem.penalty
+        endless = np.isinf(np.where(line.direction > 0, upper[:, None], lower[:, None]))
+        direction = line.direction * (endless & problem.penalty.unpenalised()[:, None])
         return Line(before, direction).max_change > LONG_STEP
 
     @lazy

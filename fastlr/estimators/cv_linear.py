@@ -136,6 +136,7 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         selection: Selection = "random",
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -156,6 +157,7 @@ class ElasticNetCV(LinearRegressor, CrossValidated, Summarized):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.positive = positive
+        self.bounds = bounds
         self.selection = selection
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -215,6 +217,7 @@ class LassoCV(ElasticNetCV):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         selection: Selection = "random",
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -236,6 +239,7 @@ class LassoCV(ElasticNetCV):
             standardize=standardize,
             penalty_factor=penalty_factor,
             positive=positive,
+            bounds=bounds,
             selection=selection,
             n_jobs=n_jobs,
             random_state=random_state,

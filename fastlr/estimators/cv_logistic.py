@@ -128,6 +128,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         selection: Selection = "random",
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -154,6 +155,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.positive = positive
+        self.bounds = bounds
         self.selection = selection
         self.n_jobs = n_jobs
         self.random_state = random_state

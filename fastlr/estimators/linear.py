@@ -157,6 +157,7 @@ class LinearRegression(LeastSquares):
         max_iter: int | None = None,
         standardize: bool = False,
         positive: bool = False,
+        bounds: Any = None,
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
@@ -168,6 +169,7 @@ class LinearRegression(LeastSquares):
         self.max_iter = max_iter
         self.standardize = standardize
         self.positive = positive
+        self.bounds = bounds
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -216,6 +218,7 @@ class Ridge(LeastSquares):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         n_jobs: int | None = None,
         random_state: Seed = None,
         verbose: int = 0,
@@ -230,6 +233,7 @@ class Ridge(LeastSquares):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.positive = positive
+        self.bounds = bounds
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -304,6 +308,7 @@ class ElasticNet(LeastSquares):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         selection: Selection = "random",
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -321,6 +326,7 @@ class ElasticNet(LeastSquares):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.positive = positive
+        self.bounds = bounds
         self.selection = selection
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -414,6 +420,7 @@ class Lasso(ElasticNet):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         selection: Selection = "random",
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -432,6 +439,7 @@ class Lasso(ElasticNet):
             standardize=standardize,
             penalty_factor=penalty_factor,
             positive=positive,
+            bounds=bounds,
             selection=selection,
             n_jobs=n_jobs,
             random_state=random_state,

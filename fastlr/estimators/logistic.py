@@ -86,9 +86,10 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
         For three or more classes: softmax, one against the rest, or a vote among pairs.
     solver : str
         "auto" chooses by the data. "cd", "saga", "admm", "gd" and "sgd" take any penalty.
-        "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1 nor
-        `positive`, and "dual-cd" also needs L2 on every feature. scikit-learn's "liblinear",
-        "newton-cd", "newton-cd-gram", "svd", "cholesky", "lsqr" and "sparse_cg" mean "auto".
+        "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1,
+        `positive` nor `bounds`, and "dual-cd" also needs L2 on every feature. scikit-learn's
+        "liblinear", "newton-cd", "newton-cd-gram", "svd", "cholesky", "lsqr" and "sparse_cg"
+        mean "auto".
     sparse_coef : bool
         Keep `coef_` as a CSR matrix from the start. Under L1, many labels then need little memory.
     dual : bool
@@ -144,6 +145,7 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
         standardize: bool = False,
         penalty_factor: Any = None,
         positive: bool = False,
+        bounds: Any = None,
         selection: Selection = "random",
         n_jobs: int | None = None,
         random_state: Seed = None,
@@ -166,6 +168,7 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
         self.standardize = standardize
         self.penalty_factor = penalty_factor
         self.positive = positive
+        self.bounds = bounds
         self.selection = selection
         self.n_jobs = n_jobs
         self.random_state = random_state

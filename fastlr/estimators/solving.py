@@ -29,7 +29,7 @@ _SEPARATED = (
     "no optimum and the size of their coefficients is arbitrary. Penalise them (a finite C, and "
     "a penalty_factor above zero), or drop them."
 )
-_ONE_CLASS = "Only one class occurs, so it is predicted for every row."
+_ONE_CLASS = "Only one class occurs, or every count is zero, so that is predicted for every row."
 
 
 def unless_deprecated(value: Any, default: Any) -> Any:
@@ -47,6 +47,7 @@ def solve_options(estimator: Any) -> Options:
         penalty_factor=getattr(estimator, "penalty_factor", None),
         standardize=estimator.standardize,
         positive=estimator.positive,
+        bounds=getattr(estimator, "bounds", None),
         solver="auto" if solver in _FOREIGN_SOLVERS else solver,
         tol=estimator.tol,
         max_iter=estimator.max_iter,

@@ -46,7 +46,8 @@ def may_predict(options: Options) -> bool:
 def default_grid(problem: Problem, count: int, eps: float) -> Array:
     """Return falling strengths, from one at which the penalised coefficients barely matter."""
     l1, l2 = problem.penalty[:2]
-    base = _unpenalised_fit(problem)
+    # At a kink the slopes are not unique. Those of the smoothed loss are a choice that balances.
+    base = _unpenalised_fit(replace(problem, loss=problem.loss.smoothed(1.0)))
     if problem.has_l1:
         first = MARGIN * problem.penalty.critical_strengths(base.loss_gradient)[l1 > 0].max()
     else:
@@ -63,9 +64,10 @@ def column_curvatures(problem: Problem) -> Array:
 
 def _unpenalised_fit(problem: Problem) -> Point:
     """Return the optimum under an endless penalty, to rounding level."""
-    if not (problem.has_unpenalised or len(problem.samples.offset)):
-        return Point(problem, problem.null_model())
     penalty, null = problem.penalty, problem.null_model()
+    is_guess = len(problem.samples.offset) or null[:-1].any() or problem.loss.margin
+    if not (problem.has_unpenalised or is_guess):
+        return Point(problem, null)
     lower, upper = (np.where(penalty.unpenalised(), bound, null[:, 0]) for bound in penalty[2:])
     fixed = problem.with_penalty(penalty._replace(lower=lower, upper=upper))
     return run("auto", Point(fixed, null), Settings(tol=0.0), None, None).point

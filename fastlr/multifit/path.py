@@ -29,7 +29,7 @@ from fastlr.validation.options import (
     check_options,
     none_if_zero,
 )
-from fastlr.validation.problem import build_problem
+from fastlr.validation.problem import build_problem, deviations
 from fastlr.validation.values import (
     SMALLEST,
     as_floats,
@@ -63,6 +63,8 @@ class Path:
         The iterations that each point took.
     feature_names : list of str
         None unless X was a data frame.
+    feature_scales : ndarray of shape (n_features,)
+        Each feature's weighted standard deviation.
 
     Examples
     --------
@@ -79,6 +81,7 @@ class Path:
     status: Array
     n_iter: Array
     feature_names: list[str] | None = field(repr=False)
+    feature_scales: Array = field(repr=False)
     _fits: list[Fit] = field(repr=False)
 
     @property
@@ -126,6 +129,7 @@ def path(
     penalty_factor: Any = None,
     standardize: bool = False,
     positive: bool = False,
+    bounds: Any = None,
     solver: SolverName = "auto",
     tol: float = 1e-6,
     max_iter: int | None = None,
@@ -168,6 +172,7 @@ def path(
         penalty_factor=penalty_factor,
         standardize=standardize,
         positive=positive,
+        bounds=bounds,
         solver=solver,
         tol=tol,
         max_iter=max_iter,
@@ -187,6 +192,8 @@ def path(
         values = default_grid(problem, grid, eps) if isinstance(grid, int) else grid
         if not ratio:
             memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
+        scales = np.zeros(A.shape[1])
+        scales[units.columns] = deviations(problem.shards, problem.data.extremes.total_weight)
         found = {}
         with progress_bar(options.verbose, "fit", len(values)) as advance:
 
@@ -203,4 +210,5 @@ def path(
         for name in ("intercept", "objective", "error", "status", "n_iter")
     }
     names = A.feature_names
-    return Path(values, stack(packed, A.shape[1]), **columns, feature_names=names, _fits=fits)
+    coef = stack(packed, A.shape[1])
+    return Path(values, coef, **columns, feature_names=names, feature_scales=scales, _fits=fits)

@@ -10,6 +10,7 @@ from fastlr.matrix.layouts import Layout, n_entries, n_rows, row_lengths, slice_
 from fastlr.matrix.products import gram_cost, largest_entry
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.matrix.square import submatrix
+from fastlr.objective.losses import Loss
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import EPSILON, Array
@@ -119,9 +120,21 @@ class Data:
         return Extremes(max(*entries, 1.0), max(lengths) + 1, max(offsets), sum(weights))
 
     @lazy
-    def exact_fit(self) -> float:
-        """The squared loss of residuals that are nothing beside a typical target."""
-        return self.shards.peek(lambda rows: exact_fit(rows.y, rows.weights))
+    def _exact_fits(self) -> dict[type[Loss], float]:
+        return {}
+
+    def exact_fit(self, loss: Loss) -> float:
+        """Return the loss of residuals that are nothing beside a typical target."""
+        if type(loss) not in self._exact_fits:
+            can_be_exact = loss.target_sizes(np.ones(1)) is not None
+            found = self.shards.peek(_exact_fit, loss) if can_be_exact else 0.0
+            self._exact_fits[type(loss)] = found
+        return self._exact_fits[type(loss)]
+
+
+def _exact_fit(rows: Samples, loss: Loss) -> float:
+    sizes = loss.target_sizes(rows.y)
+    return 0.0 if sizes is None else exact_fit(sizes, rows.weights)
 
 
 def exact_fit(y: Array, weights: Array) -> float:

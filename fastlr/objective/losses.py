@@ -1,4 +1,4 @@
-"""The losses. Each is written once, with all that the solvers need to know of it.
+"""What a loss is, and the common ones. Each holds all that the solvers need to know of it.
 
 The methods that kernels call work on one row `at` of arrays with a column for each score.
 """
@@ -7,6 +7,7 @@ import math
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.special import entr
 
 from fastlr.objective.fastmath import LEAST_EXPONENT, exp_nonpositive, log1p_unit
 from fastlr.runtime.jit import generic, inline, kernel
@@ -25,10 +26,15 @@ class Loss(_Outputs):
     Attributes
     ----------
     lipschitz : float
-        The largest second derivative.
+        The largest second derivative, which may be infinite.
+    jump : float
+        By how much the slope jumps at a kink. If it does, the loss needs methods of its own.
+    margin : float
+        The size of the scores at which the loss changes from one piece to another.
     self_concordance : float
         The largest ratio of the third derivative to the second. Over a change d in the score,
-        the curvature changes by a factor of `exp(self_concordance * d)` at most.
+        the curvature changes by a factor of `exp(self_concordance * d)` at most. It is infinite
+        for a loss made of pieces.
     constant_hessian : bool
         Whether a Newton model is exact, so that one Gram matrix serves every point.
     translation_invariant : bool
@@ -37,14 +43,22 @@ class Loss(_Outputs):
         Whether it grows without end on both sides, so that every problem has an optimum.
     has_dispersion : bool
         Whether its likelihood has a variance to estimate.
+    family : str
+        The name of that likelihood in a table.
+    ratio : str
+        What `exp(coef)` is a ratio of, if anything.
     """
 
     lipschitz: ClassVar[float]
+    jump: ClassVar[float] = 0.0
+    margin: ClassVar[float] = 0.0
     self_concordance: ClassVar[float] = math.inf
     constant_hessian: ClassVar[bool] = False
     translation_invariant: ClassVar[bool] = False
     coercive: ClassVar[bool] = False
     has_dispersion: ClassVar[bool] = False
+    family: ClassVar[str] = ""
+    ratio: ClassVar[str] = ""
 
     def width(self) -> int:
         """Return the number of scores in a row. Where it is 1, loops over it compile away."""
@@ -69,6 +83,14 @@ class Loss(_Outputs):
         """Return the loss for targets up to this one."""
         return cls()
 
+    def max_curvatures(self, y: Array, weights: Array, curvatures: Array) -> Array:
+        """Return the most curvature that each row has between its score and its best score."""
+        return self.lipschitz * weights
+
+    def smoothed(self, width: float) -> "Loss":
+        """Return the loss with any kink spread over scores of this `width`."""
+        return self
+
     def outcome_totals(self, y: Array, weights: Array) -> Array:
         """Return the sums over rows that determine the intercept of a model with no features."""
         return np.array([weights @ (1 - y), weights @ y])
@@ -76,6 +98,14 @@ class Loss(_Outputs):
     def fit_intercept_only(self, totals: Array) -> Array:
         """Return that intercept, with an entry for each score."""
         raise NotImplementedError
+
+    def typical_scores(self, scores: Array, weights: Array) -> Array:
+        """Return the constant that best stands in for these known parts of the scores."""
+        return weights @ scores / weights.sum()
+
+    def target_sizes(self, y: Array) -> Array | None:
+        """Return numbers whose squares set the scale of the loss, if targets can be met exactly."""
+        return None
 
     def has_finite_intercept(self, totals: Array) -> bool:
         return self.coercive or bool(np.count_nonzero(totals) > 1)
@@ -87,6 +117,21 @@ class Loss(_Outputs):
     def recession_signs(self, y: Array) -> Array:
         """Return 1 or -1 where the loss keeps falling as a score goes that way, and else 0."""
         return np.where(y == 1, 1.0, np.where(y == 0, -1.0, 0.0))[:, None]
+
+    def dual_metric(self, weights: Array, rows: "RowPair") -> Array:
+        """Return how freely each row's dual may move."""
+        return rows.curvatures
+
+    def clip_duals(self, y: Array, weights: Array, duals: Array) -> Array:
+        """Bring duals back into the conjugate's domain, if a short move can leave it."""
+        return duals
+
+    def dual_room(self, weights: Array, duals: Array, metric: Array) -> float:
+        """Return the length of the longest move of the duals that is sure to stay in the domain.
+
+        A self-concordant loss needs no such limit, since its metric shrinks near the edge.
+        """
+        return math.inf
 
     def dual_totals(self, y: Array, duals: Array) -> Array:
         """Return the sums over rows from which `imbalance` follows."""
@@ -102,6 +147,14 @@ class Loss(_Outputs):
 
     def log_likelihood(self, value: float, n_obs: float) -> float:
         return -value
+
+    def log_normalizers(self, y: Array) -> Array:
+        """Return the part of each row's log-likelihood that `log_likelihood` leaves out."""
+        return np.zeros_like(y)
+
+    def least_losses(self, y: Array) -> Array:
+        """Return each row's loss at its best score, from which the deviance is measured."""
+        return np.zeros_like(y)
 
 
 class RowPair(NamedTuple):
@@ -123,6 +176,7 @@ class SquaredLoss(Loss):
     translation_invariant = True
     coercive = True
     has_dispersion = True
+    family = "Linear"
 
     def evaluate(
         self, y: float, weight: float, scores: Array, slopes: Array, curvatures: Array, at: int
@@ -139,6 +193,9 @@ class SquaredLoss(Loss):
     def fit_intercept_only(self, totals: Array) -> Array:
         return totals[1:] / totals[0]
 
+    def target_sizes(self, y: Array) -> Array:
+        return y
+
     def outcome_totals(self, y: Array, weights: Array) -> Array:
         return np.array([weights.sum(), weights @ y])
 
@@ -151,6 +208,8 @@ class LogisticLoss(Loss):
 
     lipschitz = 0.25
     self_concordance = 1.0
+    family = "Logistic"
+    ratio = "odds"
 
     def evaluate(
         self, y: float, weight: float, scores: Array, slopes: Array, curvatures: Array, at: int
@@ -182,6 +241,9 @@ class LogisticLoss(Loss):
 
     def fit_intercept_only(self, totals: Array) -> Array:
         return np.diff(_log_shares(totals))
+
+    def least_losses(self, y: Array) -> Array:
+        return entr(y) + entr(1 - y)
 
 
 class SoftmaxLoss(Loss):
@@ -267,13 +329,6 @@ class SoftmaxLoss(Loss):
         damped = matrix[others][:, others] - rounding * np.eye(self.n_outputs - 1)
         changes = np.linalg.solve(damped, (net / outflows)[others])
         return min(2 * float(changes.max()), 1.0) if changes.min() >= 0 else 1.0
-
-
-LOSSES: dict[str, type[Loss]] = {
-    "logistic": LogisticLoss,
-    "softmax": SoftmaxLoss,
-    "squared": SquaredLoss,
-}
 
 
 def _log_shares(totals: Array) -> Array:

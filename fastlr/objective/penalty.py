@@ -52,6 +52,13 @@ class Penalty(NamedTuple):
     def unpenalised(self) -> Array:
         return self.l1 + self.l2 == 0
 
+    def within(self, lower: Array | float, upper: Array | float) -> "Penalty":
+        """Return the penalty with the features also held to these bounds."""
+        narrowed = self._replace(lower=self.lower.copy(), upper=self.upper.copy())
+        np.maximum(self.lower[:-1], lower, out=narrowed.lower[:-1])
+        np.minimum(self.upper[:-1], upper, out=narrowed.upper[:-1])
+        return narrowed
+
     def bounded(self) -> Array:
         return np.isfinite(self.lower) | np.isfinite(self.upper)
 
@@ -87,7 +94,7 @@ class Penalty(NamedTuple):
         return Support(indices, signs, low, high)
 
     def critical_strengths(self, gradient: Array) -> Array:
-        """Return the multiple of the L1 part that would just hold each feature at zero."""
+        """Return the multiple of the L1 part that would just hold each feature nearest zero."""
         out = np.empty(len(gradient))
         _critical_strengths(self, gradient, out)
         return out
@@ -176,9 +183,11 @@ def _slope(l1: float, l2: float, w: float, change: float, side: float) -> float:
 def _critical_strengths(penalty: Penalty, gradient: Array, out: Array) -> None:
     for j in range(len(out)):
         steepest = 0.0
+        may_rise = penalty.upper[j] > max(penalty.lower[j], 0.0)
+        may_fall = penalty.lower[j] < min(penalty.upper[j], 0.0)
         for c in range(gradient.shape[1]):
-            steepest = max(steepest, -gradient[j, c] if penalty.upper[j] > 0 else 0.0)
-            steepest = max(steepest, gradient[j, c] if penalty.lower[j] < 0 else 0.0)
+            steepest = max(steepest, -gradient[j, c] if may_rise else 0.0)
+            steepest = max(steepest, gradient[j, c] if may_fall else 0.0)
         out[j] = steepest / penalty.l1[j] if penalty.l1[j] else math.inf
 
 

@@ -107,6 +107,14 @@ class Point:
         return Moments(means, central_squares(squares, means * sums, if_constant=squares))
 
     @lazy
+    def max_curvature(self) -> float:
+        """The sum of the most curvature that each row has between here and its best score."""
+        loss = self.problem.loss
+        if loss.lipschitz < np.inf:
+            return loss.lipschitz * self.problem.data.extremes.total_weight
+        return self.scored.peek(lambda rows: float(max_curvatures(rows, loss).sum()))
+
+    @lazy
     def along_line(self) -> Array:
         """The loss's slope and curvature along the `Line` that this point came from."""
         return self._total("along_line", self.scored.peek)
@@ -137,9 +145,9 @@ class Point:
 
     def damped(self, share: float) -> "Point":
         """Add this share of the largest curvature to each row's, as Levenberg and Marquardt do."""
-        extra = share * self.problem.loss.lipschitz / self.problem.shape[1]
+        scored = self.scored.apply(_damp, self.problem.loss, share / self.problem.shape[1])
         known = {"value": self.value, "loss_gradient": self.loss_gradient}
-        return Point(self.problem, self.table, scored=self.scored.apply(_damp, extra), **known)
+        return Point(self.problem, self.table, scored=scored, **known)
 
     def under(self, problem: Problem) -> "Point":
         """Return this point under another penalty, keeping what is known of the loss."""
@@ -187,7 +195,7 @@ class Line:
     def curvature_change(self) -> float:
         """The most that a unit step changes the logarithm of any row's curvature."""
         factor = self.origin.problem.loss.self_concordance
-        return factor and factor * self.max_change
+        return factor * self.max_change if 0 < factor < np.inf else factor
 
     @lazy
     def first_derivatives(self) -> tuple[float, float]:
@@ -257,8 +265,12 @@ def _all_of(rows: Scored, functions: list[Callable[[Scored], Any]]) -> Sums:
     return Sums(function(rows) for function in functions)
 
 
-def _damp(rows: Scored, extra: float) -> Scored:
-    return rows._replace(curvatures=rows.curvatures + extra * rows.samples.weights[:, None])
+def max_curvatures(rows: Scored, loss: Loss) -> Array:
+    return loss.max_curvatures(rows.samples.y, rows.samples.weights, rows.curvatures)
+
+
+def _damp(rows: Scored, loss: Loss, share: float) -> Scored:
+    return rows._replace(curvatures=rows.curvatures + share * max_curvatures(rows, loss)[:, None])
 
 
 def _hessian_product(rows: Scored, direction: Array) -> Array:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fastlr.matrix.products import multiply
 from fastlr.matrix.shards import Shards
 from fastlr.objective.data import Data, Samples
 from fastlr.objective.losses import Loss
@@ -108,7 +109,7 @@ class Problem:
     @property
     def rounding(self) -> float:
         """An excess of the objective that counts as none, so that exact fits converge."""
-        return self.data.exact_fit if self.loss.translation_invariant else 0.0
+        return self.data.exact_fit(self.loss)
 
     def with_penalty(self, penalty: Penalty) -> "Problem":
         return replace(self, penalty=penalty)
@@ -118,16 +119,25 @@ class Problem:
         return self.with_penalty(self.penalty.times(strength))
 
     def null_model(self) -> Array:
-        """Return zero coefficients, and the intercept that is best if the offset is constant."""
+        """Return the allowed coefficients nearest zero, and about the best intercept for them."""
         table = np.zeros(self.shape)
-        if self.intercept:
-            table[-1] = self.loss.fit_intercept_only(self.outcome_totals)
-            if offsets := self.shards.peek(_weighted_offset):
-                table[-1] -= sum(offsets) / self.data.extremes.total_weight
-            if table.shape[1] > 1:
-                table[-1] -= table[-1].mean()
-        return self.penalty.clip(table) if self.bounded else table
+        if self.bounded:
+            table = self.penalty.clip(table)
+        if not self.intercept:
+            return table
+        intercept = self.loss.fit_intercept_only(self.outcome_totals)
+        forced = table if self.bounded and table.any() else None
+        if known := self.shards.peek(_known_scores, self.loss, forced):
+            intercept = intercept - self.loss.typical_scores(*map(np.array, zip(*known, strict=True)))
+        table[-1] = intercept - intercept.mean() if len(intercept) > 1 else intercept
+        return table
 
 
-def _weighted_offset(rows: Samples) -> list[Array]:
-    return [rows.weights @ rows.offset] if len(rows.offset) else []
+def _known_scores(rows: Samples, loss: Loss, table: Array | None) -> list[tuple[Array, float]]:
+    """Return the typical score that the offset and these coefficients give, and its weight."""
+    scores = rows.offset
+    if table is not None:
+        scores = multiply(rows.X, table) + (scores if len(scores) else 0.0)
+    if not (len(scores) and rows.weights.any()):
+        return []
+    return [(loss.typical_scores(scores, rows.weights), float(rows.weights.sum()))]

@@ -33,14 +33,17 @@ standardize : bool
     come back are in the units of X, and sparse data stays sparse.
 positive : bool
     Keep the coefficients, but not the intercept, at or above zero.
+bounds : (lower, upper)
+    Limits on the coefficients, in the units of X. Each is None, a number, an array of shape
+    (n_features,), or a mapping by column name, which leaves the other columns free.
 class_weight : dict or "balanced"
     Multiplies the weight of each row of a class. "balanced" gives all classes one total.
 warm_start : bool
     Start from the current coefficients, if they still have the right shape.
 solver : str
     "auto" chooses by the data. "cd", "saga", "admm", "gd" and "sgd" take any penalty.
-    "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1 nor
-    `positive`, and "dual-cd" also needs L2 on every feature.
+    "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1,
+    `positive` nor `bounds`, and "dual-cd" also needs L2 on every feature.
 tol : float
     The relative error of the objective, `(F - F*) / F*`, to reach. The least is 1e-13.
 max_iter : int

@@ -14,10 +14,12 @@ from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
 from fastlr.runtime import costs, memory
 from fastlr.solvers.admm import admm
+from fastlr.solvers.augmented_lagrangian import augmented_lagrangian, hinge_auto
 from fastlr.solvers.auto import auto, cd_at_any_size, chain, second_order
 from fastlr.solvers.cd.newton import SUBPROBLEMS, cd
 from fastlr.solvers.dual_cd import dual_cd
 from fastlr.solvers.gd import gd
+from fastlr.solvers.hinge_cd import hinge_cd
 from fastlr.solvers.least_squares import normal_equations, suits_normal_equations
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
@@ -37,9 +39,17 @@ def _square_floats(problem: Problem) -> float:
     return costs.cholesky_floats(np.prod(problem.shape, dtype=float))
 
 
+def _has_only_sign_bounds(problem: Problem) -> bool:
+    _, _, lower, upper = problem.penalty
+    return not problem.bounded or (not lower[:-1].any() and upper.min() == np.inf)
+
+
 SMOOTH = Need(lambda p: p.smooth, "cannot take an L1 penalty, bounds or positive=True")
 L2 = Need(lambda p: p.strongly_convex, "needs an L2 penalty on every feature")
 LOCAL = Need(lambda p: not p.on_cluster, "cannot be distributed")
+DIFFERENTIABLE = Need(lambda p: not p.loss.jump, "needs a loss with no kink, such as the squared hinge")
+KINKED = Need(lambda p: p.loss.jump > 0, "is for the hinge loss")
+SIGN_BOUNDS = Need(_has_only_sign_bounds, "takes positive=True, but no other bounds")
 LIPSCHITZ = Need(lambda p: p.loss.lipschitz < np.inf, "needs a loss of bounded curvature")
 SQUARE = Need(
     lambda p: memory.fits(_square_floats(p)), "needs {gib:,.1f} GiB of memory for square matrices"
@@ -55,27 +65,35 @@ class Method(NamedTuple):
     max_iter: int  # the default
     needs: tuple[Need, ...] = ()
     first_order: bool = False  # If so, its slopes may prove too little, and it gets a fallback.
+    at_kinks: "Method | None" = None  # what the name means for a loss with a kink
+
+    def suited_to(self, problem: Problem) -> "Method":
+        return self.at_kinks if self.at_kinks and problem.loss.jump else self
 
     def obstacle(self, problem: Problem) -> str | None:
         """Return the reason why this method cannot solve the problem, if there is one."""
-        for need in self.needs:
+        method = self.suited_to(problem)
+        for need in method.needs if KINKED in method.needs else (DIFFERENTIABLE, *method.needs):
             if not need.is_met(problem):
                 return need.otherwise.format(gib=8 * _square_floats(problem) / 2**30)
         return None
 
 
+_HINGE_AUTO = Method(hinge_auto, 2000, (KINKED, LOCAL))
+_HINGE_CD = Method(hinge_cd, 2000, (KINKED, SMOOTH, L2, LOCAL))
+
 METHODS = {
-    "auto": Method(auto, 2000),
+    "auto": Method(auto, 2000, at_kinks=_HINGE_AUTO),
     "cd": Method(cd_at_any_size, 500),
     "saga": Method(saga, 2000, (LOCAL, LIPSCHITZ), first_order=True),
     "sag": Method(sag, 2000, (SMOOTH, LOCAL, LIPSCHITZ), first_order=True),
-    "dual-cd": Method(dual_cd, 2000, (SMOOTH, L2, LOCAL), first_order=True),
+    "dual-cd": Method(dual_cd, 2000, (SMOOTH, L2, LOCAL), first_order=True, at_kinks=_HINGE_CD),
     "admm": Method(admm, 1000, first_order=True),
     "gd": Method(gd, 10_000, first_order=True),
     "cg": Method(cg, 5000, (SMOOTH,), first_order=True),
     "lbfgs": Method(lbfgs, 5000, (SMOOTH,), first_order=True),
     "bfgs": Method(bfgs, 5000, (SMOOTH, SQUARE), first_order=True),
-    "sgd": Method(sgd, 100, (LOCAL, LIPSCHITZ), first_order=True),
+    "sgd": Method(sgd, 100, (LOCAL, LIPSCHITZ, SIGN_BOUNDS), first_order=True),
     "newton-cholesky": Method(newton_cholesky, 200, (SMOOTH, SQUARE)),
     "newton-cg": Method(newton_cg, 200, (SMOOTH,)),
 }
@@ -104,6 +122,7 @@ ROUTES = {
     "newton-cg/sparse-cholesky": Method(
         partial(newton_cg, factor_at_once=True), 200, (SMOOTH, L2, SHORT_ROWS)
     ),
+    "augmented-lagrangian": Method(augmented_lagrangian, 2000, (KINKED, LOCAL)),
     # These two need a path. Its first point, like a single fit, is left to `cd`.
     "cd/predictor-corrector": METHODS["cd"],
     "cd/screening": METHODS["cd"],
@@ -115,10 +134,17 @@ def run(
     name: str, start: Point, settings: Settings, max_iter: int | None, observe: Observer | None
 ) -> Outcome:
     """Solve the problem of `start` with the named method or route."""
-    problem, method = start.problem, SOLVERS[name]
+    problem, method = start.problem, SOLVERS[name].suited_to(start.problem)
     if obstacle := method.obstacle(problem):
         able = ", ".join(repr(key) for key, other in METHODS.items() if not other.obstacle(problem))
+        if not able:
+            raise ValueError("The hinge loss cannot be distributed. The squared hinge can.")
         raise ValueError(f"Solver {name!r} {obstacle}. For this problem use one of {able}.")
+    if problem.loss.lipschitz == np.inf and not start.value < np.inf:
+        raise ValueError(
+            "The loss overflows even at the simplest model, since the offset or the bounds force "
+            "a huge score. An offset is the logarithm of the exposure, not the exposure itself."
+        )
     if problem.intercept and not problem.loss.has_finite_intercept(problem.outcome_totals):
         return Outcome(
             Point(problem, problem.null_model()), "one_class", Certificate(), [], (name,)

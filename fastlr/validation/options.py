@@ -8,7 +8,10 @@ import numpy as np
 
 from fastlr.convergence.driver import Observer, Outcome
 from fastlr.convergence.iterate import Settings
+from fastlr.objective.hinge import HingeLoss, SquaredHingeLoss
+from fastlr.objective.losses import LogisticLoss, Loss, SoftmaxLoss, SquaredLoss
 from fastlr.objective.point import Point
+from fastlr.objective.poisson import PoissonLoss
 from fastlr.solvers import registry
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.values import (
@@ -20,7 +23,15 @@ from fastlr.validation.values import (
     check_seed,
 )
 
-LossName: TypeAlias = Literal["logistic", "softmax", "squared"]
+LossName: TypeAlias = Literal["logistic", "softmax", "squared", "poisson", "squared_hinge", "hinge"]
+LOSSES: dict[str, type[Loss]] = {
+    "logistic": LogisticLoss,
+    "softmax": SoftmaxLoss,
+    "squared": SquaredLoss,
+    "poisson": PoissonLoss,
+    "squared_hinge": SquaredHingeLoss,
+    "hinge": HingeLoss,
+}
 Selection: TypeAlias = Literal["random", "cyclic"]
 SolverName: TypeAlias = Literal[
     "auto",
@@ -56,12 +67,13 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Options:
-    """The checked options of `solve`. `penalty_factor` is checked later, against X."""
+    """The checked options of `solve`. `penalty_factor` and `bounds` are checked later, with X."""
 
     intercept: bool = True
     penalty_factor: Any = None
     standardize: bool = False
     positive: bool = False
+    bounds: Any = None
     solver: SolverName = "auto"
     tol: float = 1e-6
     max_iter: int | None = None
@@ -86,6 +98,7 @@ def check_options(
     penalty_factor: Any,
     standardize: Any,
     positive: Any,
+    bounds: Any,
     solver: Any,
     tol: Any,
     max_iter: Any,
@@ -100,6 +113,7 @@ def check_options(
         penalty_factor=penalty_factor,
         standardize=check_flag(standardize, "standardize"),
         positive=check_flag(positive, "positive"),
+        bounds=bounds,
         solver=check_choice(solver, "solver", registry.SOLVERS),
         tol=check_number(tol, "tol"),
         max_iter=None if max_iter is None else check_integer(max_iter, "max_iter", 0),

@@ -10,14 +10,15 @@ from fastlr.matrix.layouts import n_rows, to_scipy
 from fastlr.matrix.products import central_squares, column_moments
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.objective.data import Data, Origin, Samples
-from fastlr.objective.losses import LOSSES, Loss
+from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
 from fastlr.objective.problem import Problem
 from fastlr.runtime import memory
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
+from fastlr.validation.bounds import check_bounds, with_columns
 from fastlr.validation.frames import in_column_order
-from fastlr.validation.options import Options, Task
+from fastlr.validation.options import LOSSES, Options, Task
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.units import Units
 from fastlr.validation.values import (
@@ -44,6 +45,9 @@ class _Survey(NamedTuple):
 def build_problem(task: Task, options: Options, pool: Pool) -> tuple[Problem, Units]:
     """Check everything but X. The rows are seen only through `blocks`, wherever those are."""
     A, intercept = task.A, options.intercept
+    bounds = None if options.bounds is None else check_bounds(options.bounds, options.positive, A)
+    if bounds is not None:
+        A = with_columns(A, (bounds[0] > 0) | (bounds[1] < 0))
     kind = LOSSES[check_choice(task.loss, "loss", LOSSES)]
     blocks = A.blocks(task.y, task.sample_weight, task.offset).apply(_check_vectors, kind)
     largest, totals, sums = zip(*blocks.peek(_survey), strict=True)
@@ -55,7 +59,7 @@ def build_problem(task: Task, options: Options, pool: Pool) -> tuple[Problem, Un
     if intercept or options.standardize:
         shifted, found = A.shift(blocks)
         if options.standardize:
-            scales = _deviations(shifted, total_weight)
+            scales = deviations(shifted, total_weight)
         if intercept:
             blocks, shifts = shifted, found
             scales[scales == 0] = 1  # Any penalty will do to keep a constant column at zero.
@@ -76,7 +80,10 @@ def build_problem(task: Task, options: Options, pool: Pool) -> tuple[Problem, Un
         data = Data.in_process(samples, pool, origin, A.by_columns(samples.X))
     else:
         data = Data(blocks, pool, origin=origin, cluster_sizes=A.sizes)
-    problem = Problem(loss, _check_penalty(task, options, scales, weight_scale), intercept, data)
+    penalty = _check_penalty(task._replace(A=A), options, scales, weight_scale)
+    if bounds is not None:
+        penalty = penalty.within(*bounds[:, A.columns])
+    problem = Problem(loss, penalty, intercept, data)
     if problem.has_unpenalised:
         _refuse_vanishing_columns(blocks, problem.penalty)
     return problem, units
@@ -157,7 +164,7 @@ def _to_units(rows: Samples, units: Units, loss: Loss) -> Samples:
     return Samples(X, y, weights, offset)
 
 
-def _deviations(blocks: Shards, total_weight: float) -> Array:
+def deviations(blocks: Shards, total_weight: float) -> Array:
     """Return the weighted standard deviation of each column."""
     moments = blocks.sum(lambda rows: column_moments(rows.X, rows.weights / total_weight))
     means, squares = moments[:-1].T

@@ -1,0 +1,104 @@
+"""The method of multipliers for a loss with a kink, and when to prefer it to coordinate descent.
+
+A proximal step on the dual is a problem in the smoothed loss, with each score shifted by its row's
+last dual. Newton's methods solve that under any penalty and whatever the scales of the columns, and
+its slopes are the next duals. Once the rows on the margin are known, the steps converge ever faster.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from fastlr.convergence.estimates import estimate_error
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.objective.data import Data
+from fastlr.objective.losses import RowPair, fenchel_young_rows
+from fastlr.objective.point import Point
+from fastlr.objective.problem import Problem
+from fastlr.runtime.types import TINY, Array
+from fastlr.solvers.auto import second_order
+from fastlr.solvers.hinge_cd import hinge_cd
+
+ROUTE = "augmented-lagrangian"
+FIRST_WIDTH, LEAST_WIDTH = 1.0, 1e-7  # of the smoothing. Slopes lose digits as it narrows.
+NARROWING = 5.0
+FORCING = 0.03  # A step is solved to this share of the gap that the last one left.
+MAX_NEWTON_STEPS = 50  # in one step
+MAX_IDLE = 8  # The method ends after so many steps in a row that do not halve the gap.
+MAX_ITERATIONS_LEFT = 25  # Coordinate descent is left if it promises no earlier end.
+WINDOW = 3  # iterations, over which its rate is measured
+
+
+def hinge_auto(start: Point, settings: Settings) -> Iterator[Iterate]:
+    """Run dual coordinate descent while it is fast, and then the method of multipliers."""
+    problem, last = start.problem, Iterate(start)
+    if problem.smooth and problem.strongly_convex:
+        logs = []
+        for last in hinge_cd(start, settings):
+            yield last
+            logs.append(math.log(max(last.estimate, TINY)))
+            if len(logs) > WINDOW:
+                rate = (logs[-WINDOW - 1] - logs[-1]) / WINDOW
+                to_go = logs[-1] - math.log(max(settings.tol, TINY))
+                if not 0 < MAX_ITERATIONS_LEFT * rate > to_go > -WINDOW:
+                    break
+    if last.duals is not None and last.point.value < start.value:
+        yield from _steps(last.point, last.duals, last.estimate, settings)
+    else:
+        yield from augmented_lagrangian(start, settings)
+
+
+def augmented_lagrangian(start: Point, settings: Settings) -> Iterator[Iterate]:
+    return _steps(start, np.zeros((start.problem.n_rows, 1)), 1.0, settings)
+
+
+def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iterator[Iterate]:
+    problem = point.problem
+    width = float(np.clip(math.sqrt(error), 0.01, FIRST_WIDTH))
+    least, idle = math.inf, 0
+    while idle < MAX_IDLE:
+        inner_settings = settings._replace(tol=FORCING * min(error, 1.0))
+        inner, left = _minimise(Point(_smoothed(problem, duals, width), point.table), inner_settings)
+        point, duals = Point(problem, inner.table), inner.per_row("slopes")
+        row_error = _row_gap(point, duals) / max(point.value, TINY)
+        error = row_error + left
+        yield Iterate(point, error, duals=duals, route=ROUTE)
+        if error <= settings.tol:  # The certificate has found more, so the forecast was too low.
+            error /= 100**idle
+        idle = 0 if settings.tol < error < least / 2 else idle + 1
+        least = error if idle == 0 else least
+        if row_error > max(left, settings.tol / 10):
+            width = max(width / NARROWING, LEAST_WIDTH)
+
+
+def _smoothed(problem: Problem, duals: Array, width: float) -> Problem:
+    samples, data = problem.samples, problem.data
+    offset = width * duals / np.where(samples.weights > 0, samples.weights, 1)[:, None]
+    if len(samples.offset):
+        offset += samples.offset
+    shifted = Data.in_process(
+        samples._replace(offset=offset), data.pool, data.origin, data.by_columns
+    )
+    return replace(problem, loss=problem.loss.smoothed(width), data=shifted)
+
+
+def _minimise(start: Point, settings: Settings) -> tuple[Point, float]:
+    """Return a point near the optimum, and an estimate of its relative error."""
+    point, error = start, 0.0
+    for iterate in islice(second_order(start, settings), MAX_NEWTON_STEPS):
+        point, error = iterate.point, iterate.estimate
+        if not iterate.can_polish:
+            # A step may bring new rows onto the parabola, which its own model cannot foresee.
+            error = max(error, estimate_error(point, point.moments, error * point.value))
+            if error <= settings.tol:
+                break
+    return point, error
+
+
+def _row_gap(point: Point, duals: Array) -> float:
+    _, y, weights, _ = point.problem.samples
+    rows = RowPair(*map(point.per_row, ("scores", "slopes", "curvatures")), duals, 1.0)
+    return fenchel_young_rows(point.problem.loss, y, weights, rows)

@@ -1,0 +1,146 @@
+"""Dual coordinate descent for the hinge under an L2 penalty (after Hsieh, Chang, Lin and others).
+
+Each row holds a multiplier a between zero and its weight, and `w = X' (sign * a) / l2` throughout.
+A visit moves it towards putting the row on the margin. A free intercept would need the signed
+multipliers to sum to zero, so it is held by a proximal term whose centre follows it.
+
+A row is set aside while its multiplier is at a bound, and its score is further from the margin than
+scores now move. Such rows are looked at again whenever the others' gap has shrunk enough.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.matrix.layouts import Layout, entry, span
+from fastlr.matrix.products import row_norms
+from fastlr.matrix.row_order import chunks, coming_row, next_row
+from fastlr.matrix.rows import walk
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.point import Point
+from fastlr.runtime.jit import inline, kernel
+from fastlr.runtime.types import TINY, Array
+
+# A row's record. Its goal is the signed score, less the offset, that puts it on the margin.
+MULTIPLIER, SIGN, WEIGHT, GOAL, STEP = range(5)
+FIELDS = 8
+
+RELAXATION = 1.3  # Steps are stable below 2.
+INTERCEPT_SHARE = 0.05  # The intercept adds this share to the mean squared norm of a row.
+SAFE_SLACK = 2.0  # A row is set aside at this many times the typical violation from the margin.
+SHRINKAGE = 0.03  # An iteration ends when the gap has shrunk by this factor,
+MAX_PASSES, MAX_SWEEPS = 8, 200  # or after the work of so many passes, or so many sweeps.
+
+
+def hinge_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
+    """An iteration is a sweep over all rows, and then several over those that are not set aside."""
+    descent = _Descent(start, settings.seed)
+    problem, everyone = start.problem, np.flatnonzero(descent.rows[:, STEP]).astype(np.uint32)
+    while True:
+        first_gap, active = descent.sweep(everyone)
+        goal = max(SHRINKAGE * first_gap, settings.tol * descent.dual_value() / 3)
+        gap, visits = first_gap, 0
+        for _ in range(MAX_SWEEPS):
+            if gap <= goal or visits > MAX_PASSES * len(everyone):
+                break
+            visits += len(active)
+            gap, active = descent.sweep(active)
+        duals = -descent.rows[:, SIGN] * descent.rows[:, MULTIPLIER]
+        point = Point(problem, descent.coefficients[:, None].copy())
+        yield Iterate(point, gap / descent.dual_value(), duals=duals[:, None], route="dual-cd")
+
+
+class _Descent:
+    def __init__(self, start: Point, seed: int) -> None:
+        problem = self._problem = start.problem
+        X, y, weights, offset = problem.samples
+        l2 = problem.penalty.l2[:-1]
+        uniform = l2.min() == l2.max()
+        self._scale, self._inverses = (1 / l2[0], None) if uniform else (1.0, 1 / l2)
+        norms = self._scale * row_norms(X, self._inverses)
+        counted = weights > 0
+        self._intercept_step = problem.intercept * (INTERCEPT_SHARE * norms[counted].mean() or 1.0)
+
+        rows = self.rows = np.zeros((len(y), FIELDS))
+        rows[:, SIGN], rows[:, WEIGHT] = 2 * y - 1, weights
+        rows[:, GOAL] = 1 - rows[:, SIGN] * offset[:, 0] if len(offset) else 1.0
+        rows[:, STEP] = counted * RELAXATION / np.maximum(norms + self._intercept_step, 1e-200)
+        self.coefficients = np.zeros(problem.shape[0])
+        self.coefficients[-1] = self._centre = start.table[-1, 0]
+        self._shuffler = Shuffler(seed)
+        self._violation = np.inf  # the root mean square, in the last sweep
+
+    def sweep(self, order: Array) -> tuple[float, Array]:
+        """Return these rows' gap as they were visited, and those that are not to be set aside."""
+        X, w = self._problem.samples.X, self.coefficients
+        steps = self._scale, self._inverses, self._intercept_step
+        sums, kept, n_kept = np.zeros(3), np.empty_like(order), 0
+        safe = SAFE_SLACK * self._violation
+        for chunk in chunks(self._shuffler.shuffle(order), X, 1):
+            n_kept += _sweep(X, chunk, w, *steps, self.rows, safe, kept[n_kept:], sums)
+        gap, squares, n_moved = sums
+        self._violation = np.sqrt(squares / max(n_moved, 1))
+        held = w[-1] - self._centre
+        self._centre = w[-1]
+        w[-1] += held
+        return gap, kept[:n_kept]
+
+    def dual_value(self) -> float:
+        """Return about the dual objective, which is near the optimum long before the gap closes."""
+        linear = self.rows[:, MULTIPLIER] @ self.rows[:, GOAL]
+        ridge = self._problem.penalty.value(self.coefficients[:, None])
+        return max(linear - ridge, ridge, TINY)
+
+
+@inline
+def _add(j: Any, x: float, amount: float, inverses: Array | None, w: Array) -> None:
+    w[j] += x * amount if inverses is None else x * amount * inverses[j]
+
+
+@kernel
+def _sweep(
+    X: Layout,
+    order: Array,
+    w: Array,
+    scale: float,
+    inverses: Array | None,
+    intercept_step: float,
+    rows: Array,
+    safe: float,
+    kept: Array,
+    sums: Array,
+) -> int:
+    """List the rows to keep, and return their number.
+
+    Add to `sums` the rows' gap, their squared violations, and how many had one.
+    """
+    ones, n_kept = X.n_columns, 0
+    gap = squares = n_moved = 0.0
+    for position in range(len(order)):
+        i = next_row(X, order, position, rows)
+        start, stop = span(X, i)
+        score = 0.0
+        for k in range(start, stop):
+            j, x = entry(X, i, k)
+            score += x * w[j]
+        old, sign, weight = rows[i, MULTIPLIER], rows[i, SIGN], rows[i, WEIGHT]
+        shortfall = rows[i, GOAL] - sign * (score + w[ones])
+        room = weight - old if shortfall > 0 else old
+        if room > 0 or abs(shortfall) < safe:
+            kept[n_kept] = i
+            n_kept += 1
+        if room > 0:
+            gap += room * abs(shortfall)
+            squares += shortfall * shortfall
+            n_moved += 1
+            new = min(max(old + rows[i, STEP] * shortfall, 0.0), weight)
+            rows[i, MULTIPLIER] = new
+            change = sign * (new - old)
+            w[ones] += intercept_step * change
+            walk(X, i, coming_row(order, position), _add, (scale * change, inverses, w))
+    sums[0] += gap
+    sums[1] += squares
+    sums[2] += n_moved
+    return n_kept
