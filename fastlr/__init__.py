@@ -22,7 +22,9 @@ if TYPE_CHECKING:
     from fastlr.estimators.export import to_sklearn
     from fastlr.estimators.linear import ElasticNet, Lasso, LinearRegression, Ridge
     from fastlr.estimators.logistic import LogisticRegression
+    from fastlr.estimators.poisson import PoissonRegressor
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
+    from fastlr.estimators.svm import LinearSVC
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,9 +35,11 @@ __all__ = [
     "Lasso",
     "LassoCV",
     "LinearRegression",
+    "LinearSVC",
     "LogisticRegression",
     "LogisticRegressionCV",
     "Path",
+    "PoissonRegressor",
     "Prepared",
     "Progress",
     "Ridge",
@@ -58,8 +62,10 @@ _ESTIMATOR_MODULES = {
     "Lasso": "linear",
     "LassoCV": "cv_linear",
     "LinearRegression": "linear",
+    "LinearSVC": "svm",
     "LogisticRegression": "logistic",
     "LogisticRegressionCV": "cv_logistic",
+    "PoissonRegressor": "poisson",
     "Ridge": "linear",
     "SGDClassifier": "sgd",
     "SGDRegressor": "sgd",

@@ -1,7 +1,7 @@
 """Least squares: plain, ridge, lasso and elastic net."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import scipy.sparse as sp
@@ -23,6 +23,7 @@ from fastlr.results import Fit
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Options, Seed, Selection, Task, none_if_zero
+from fastlr.validation.prepared import Prepared
 from fastlr.validation.values import (
     as_floats,
     check_flag,
@@ -53,6 +54,16 @@ def check_targets(y: Any, n_rows: int) -> Array:
     return targets
 
 
+def check_weighted_targets(A: Prepared, y: Any, sample_weight: Any) -> tuple[Any, float]:
+    """Do as `check_targets`, here or on a cluster. Return the total weight too."""
+    if not A.on_cluster:
+        return check_targets(y, A.shape[0]), check_weights(sample_weight, A.shape[0]).sum()
+    from fastlr.dask.targets import check_block_targets
+
+    require_target(y)
+    return check_block_targets(cast(Any, A), y, sample_weight)
+
+
 class LeastSquares(LinearRegressor, Summarized):
     """One fit of the squared loss for each target. Subclasses say how it is penalised."""
 
@@ -79,14 +90,7 @@ class LeastSquares(LinearRegressor, Summarized):
         X = self._encode_for_fit(X)
         A, y, sample_weight, offset = prepare_anywhere(X, y, sample_weight, offset)
         features = describe_features(X, A.shape[1])
-        if A.on_cluster:
-            from fastlr.dask.targets import check_block_targets
-
-            require_target(y)
-            targets, total_weight = check_block_targets(A, y, sample_weight)
-        else:
-            targets = check_targets(y, A.shape[0])
-            total_weight = check_weights(sample_weight, A.shape[0]).sum()
+        targets, total_weight = check_weighted_targets(A, y, sample_weight)
         table = targets.reshape(len(targets), -1)
         count = table.shape[1]
         l1, l2 = (np.full(count, s) for s in self._strengths(count, total_weight))

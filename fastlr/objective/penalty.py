@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastlr.runtime.jit import inline, kernel
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import EPSILON, Array
 
 
 class Support(NamedTuple):
@@ -71,6 +71,13 @@ class Penalty(NamedTuple):
 
     def clip(self, table: Array) -> Array:
         return np.clip(table, self.lower[:, None], self.upper[:, None])
+
+    def snap(self, table: Array, origin: Array) -> Array:
+        """Put on its bound each coefficient that a step from `origin` took to within rounding."""
+        lower, upper = self.lower[:, None], self.upper[:, None]
+        rounding = 2 * EPSILON * np.abs(table - origin)
+        table = np.where(table <= lower + rounding, lower, table)
+        return np.where(table >= upper - rounding, upper, table)
 
     def max_step(self, table: Array, direction: Array) -> float:
         """Return how far along `direction` the coefficients stay within their bounds."""

@@ -216,7 +216,7 @@ class Line:
         table = start.table + step * self.direction
         return Point(
             problem,
-            problem.penalty.clip(table) if problem.bounded else table,  # against rounding only
+            problem.penalty.snap(table, start.table) if problem.bounded else table,
             scored=self._rays.apply(_advance, problem.loss, step),
             n_updates=start.n_updates + 1,
             path_length=start.path_length + step * self._size,

@@ -61,7 +61,9 @@ def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iter
     least, idle = math.inf, 0
     while idle < MAX_IDLE:
         inner_settings = settings._replace(tol=FORCING * min(error, 1.0))
-        inner, left = _minimise(Point(_smoothed(problem, duals, width), point.table), inner_settings)
+        inner, left = _minimise(
+            Point(_smoothed(problem, duals, width), point.table), inner_settings
+        )
         point, duals = Point(problem, inner.table), inner.per_row("slopes")
         row_error = _row_gap(point, duals) / max(point.value, TINY)
         error = row_error + left
