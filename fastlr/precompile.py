@@ -31,6 +31,8 @@ _NAMED = [{"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "
 # So small a tolerance makes the certificate compute its products in twice the precision.
 _TIGHT = {"l2": 0.0, "tol": 1e-30, "max_iter": 20}
 _USUAL = [_LASSO, _WEAK_LASSO, _TIGHT, *_NAMED]
+_REFUSED = {"poisson": ("saga",), "hinge": ("cd", "newton-cg", "saga")}
+_BRIEF: dict[str, Any] = {"hinge": {"max_iter": 2}}  # Each of its iterations is a whole smooth fit.
 # Shapes as rows, columns and entries in a row, each with fits that reach kernels of their own.
 _MODEST: dict[tuple[int, int, int], list[Any]] = {
     (200, 12, 12): _USUAL,
@@ -67,8 +69,9 @@ def precompile(
         The types of the values of X. Every other type counts as "float64".
     index_dtypes : collection of {"int32", "int64"}
         The types of a sparse matrix's indices.
-    losses : collection of {"logistic", "softmax", "squared"}
+    losses : collection of {"logistic", "softmax", "squared", "poisson", "squared_hinge", "hinge"}
         "logistic" is for two classes, "softmax" for more, and "squared" for regression.
+        "poisson" is for `PoissonRegressor`, and the hinges for `LinearSVC`.
     sgd : bool
         Whether to include `SGDClassifier` and `SGDRegressor`.
 
@@ -110,8 +113,9 @@ def precompile(
             A = prepare(X)
             y = np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
             for options in fits:
-                solve(A, y, loss, n_jobs=1, **options)
-            path(A, y, loss, strengths=3, eps=0.9, n_jobs=1)
+                if options.get("solver") not in _REFUSED.get(loss, ()):
+                    solve(A, y, loss, n_jobs=1, **options | _BRIEF.get(loss, {}))
+            path(A, y, loss, strengths=3, eps=0.9, n_jobs=1, **_BRIEF.get(loss, {}))
             if shape in _MODEST:
                 _fit_and_predict(X, y, loss, sgd)
     return marker.parent
@@ -136,10 +140,18 @@ def _fit_and_predict(X: Any, y: Any, loss: str, sgd: bool) -> None:
     # These are imported here, so that `import fastlr` does not import scikit-learn.
     from fastlr.estimators.linear import Ridge
     from fastlr.estimators.logistic import LogisticRegression
+    from fastlr.estimators.poisson import PoissonRegressor
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
+    from fastlr.estimators.svm import LinearSVC
 
-    models: list[Any] = [Ridge() if loss == "squared" else LogisticRegression()]
-    if sgd:
+    by_loss = {
+        "squared": Ridge(),
+        "poisson": PoissonRegressor(),
+        "squared_hinge": LinearSVC(),
+        "hinge": LinearSVC(loss="hinge", C=0.01),
+    }
+    models: list[Any] = [by_loss.get(loss, LogisticRegression())]
+    if sgd and loss in ("logistic", "softmax", "squared"):
         models.append((SGDRegressor if loss == "squared" else SGDClassifier)(max_iter=2, tol=None))
     others = [X.tocsc(), X.tocoo()] if sp.issparse(X) else [np.asfortranarray(X)]
     for model in models:

@@ -2,7 +2,8 @@
 
 For any dual point `theta` that sums to zero over the rows, with `v = X' theta`,
 
-    F(w) - F* <= sum_i [f_i(z_i) + f_i*(theta_i) - theta_i z_i] + sum_j [g_j(w_j) + g_j*(-v_j) + v_j w_j]
+    F(w) - F* <= sum_i [f_i(z_i) + f_i*(theta_i) - theta_i z_i]
+               + sum_j [g_j(w_j) + g_j*(-v_j) + v_j w_j]
 
 where f is the loss at the scores z, g is the penalty, and a star marks the conjugate. Every term
 is at least zero, so nothing cancels between them. `docs/solvers.md` derives the rounding terms.

@@ -120,7 +120,7 @@ def _primal(point: Point, rows: Shards, tol: float) -> tuple[Shards, Primal]:
 
 
 def _others_pass(point: Point, gradient: Array, noisy: Array, value: float, tol: float) -> bool:
-    """Whether the other features' part of the gap is near enough to make a projection worthwhile."""
+    """Whether the other features' part of the gap is small enough to repay a projection."""
     others = np.flatnonzero(~noisy)
     penalty = point.problem.penalty.take(others)
     return estimate_gap(penalty, point.table[others], gradient[others], value) <= tol**0.5 * value

@@ -82,7 +82,7 @@ def project(
 
 
 def _targets(point: Point, gradient: Array, limits: Array) -> tuple[Array, Array]:
-    """Return the coefficients whose gradient must balance the penalty's slope, and that gradient."""
+    """Return which coefficients' gradient must balance the penalty's slope, and that gradient."""
     l1, l2, lower, upper = (part[:, None] for part in point.problem.penalty)
     table, limits = point.table, np.append(limits, point.problem.intercept)[:, None]
     pressed = ((table == lower) & (gradient > limits)) | ((table == upper) & (gradient < -limits))

@@ -1,6 +1,7 @@
 """The two ends of a call to `solve`: parameters into its options, and fits into attributes."""
 
 import warnings
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, Literal, TypeAlias, get_args
 
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.results import Fit
+from fastlr.runtime.text import printable
 from fastlr.runtime.types import Array
 from fastlr.solvers.registry import ROUTES
 from fastlr.validation.options import Options, SolverName, check_options
@@ -22,12 +24,14 @@ AnySolver: TypeAlias = Literal[SolverName, ForeignSolver]
 PenaltyName: TypeAlias = Literal["l1", "l2", "elasticnet"]
 
 _FOREIGN_SOLVERS, _ALL_SOLVERS = get_args(ForeignSolver), get_args(AnySolver)
-_MAX_LISTED = 10  # fits named in a warning
+_MAX_LISTED = 10  # fits or columns named in a warning
+_MAX_NAME = 40  # characters
 
 _SEPARATED = (
-    "Perfect or quasi-complete separation: unpenalised features separate the classes, so there is "
-    "no optimum and the size of their coefficients is arbitrary. Penalise them (a finite C, and "
-    "a penalty_factor above zero), or drop them."
+    "Perfect or quasi-complete separation{columns}: unpenalised features separate the classes, or "
+    "single out counts that are all zero, so there is no optimum and the size of their "
+    "coefficients is arbitrary. Penalise them (a finite C or an alpha above zero, and a "
+    "penalty_factor above zero), or drop them."
 )
 _ONE_CLASS = "Only one class occurs, or every count is zero, so that is predicted for every row."
 
@@ -114,34 +118,44 @@ def _stack_rows(parts: list[Any]) -> Any:
     return np.asfortranarray(np.atleast_2d(parts[0]) if len(parts) == 1 else parts)
 
 
-def warn_of_trouble(fits: list[Fit], tol: float, in_folds: bool = False) -> None:
-    """Give one `ConvergenceWarning` for each way in which fits fell short."""
+def warn_of_trouble(fits: list[Fit], tol: float, in_folds: bool = False, names: Any = None) -> None:
+    """Give one `ConvergenceWarning` for each way in which fits fell short.
+
+    `names` are those of the columns of `coef_`, if they have any.
+    """
     for status in sorted({fit.status for fit in fits} - {"converged"}):
         failed = [k for k, fit in enumerate(fits) if fit.status == status]
-        message = _explain(max((fits[k] for k in failed), key=lambda fit: fit.error), tol)
+        message = _explain(max((fits[k] for k in failed), key=lambda fit: fit.error), tol, names)
         share = f" This concerns {len(failed)} of {len(fits)} fits"
         if in_folds:
             message += f"{share} of the cross-validation, so their scores may mislead."
         elif len(fits) > 1:
-            rows = ", ".join(map(str, failed[:_MAX_LISTED])) + ", ..." * (len(failed) > _MAX_LISTED)
-            message += f"{share} (rows {rows} of coef_)."
+            message += f"{share} (rows {_listing(failed)} of coef_)."
         warnings.warn(message, ConvergenceWarning, stacklevel=3 + in_folds)
 
 
-def _explain(fit: Fit, tol: float) -> str:
-    if fit.status in ("separated", "one_class"):
-        return _SEPARATED if fit.status == "separated" else _ONE_CLASS
+def _listing(numbers: Sequence[int], names: Any = None) -> str:
+    first = numbers[:_MAX_LISTED]
+    shown = [str(j) if names is None else printable(str(names[j]), _MAX_NAME) for j in first]
+    return ", ".join(shown) + ", ..." * (len(numbers) > _MAX_LISTED)
+
+
+def _explain(fit: Fit, tol: float, names: Any) -> str:
+    if fit.status == "one_class":
+        return _ONE_CLASS
+    shown = _listing(fit.limiting_features, names)
+    if fit.status == "separated":
+        return _SEPARATED.format(columns=shown and f", by the columns {shown}")
     distance = (
         f"the objective may be above its minimum by a relative {fit.error:.1e}"
         if np.isfinite(fit.error)
         else "its distance from the minimum could not be bounded"
     )
     if fit.limiting_features and fit.status == "stalled":
-        shown = ", ".join(map(str, fit.limiting_features[:_MAX_LISTED]))
-        shown += ", ..." * (len(fit.limiting_features) > _MAX_LISTED)
+        kind = "numbered" if names is None else "named"
         return (
             f"The fit did not converge to tol={tol:g}: {distance}. The cause is rounding in the "
-            f"columns of X numbered {shown}. They hold values far larger than the rest, such as "
+            f"columns of X {kind} {shown}. They hold values far larger than the rest, such as "
             "missing-value codes or mixed units, or are nearly collinear. Clean or rescale them."
         )
     remedy = "Raise max_iter" if fit.status == "max_iter" else "It has stalled: raise tol"

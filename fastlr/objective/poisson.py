@@ -9,7 +9,7 @@ from fastlr.objective.fastmath import GREATEST_EXPONENT, exp_clamped, exp_remain
 from fastlr.objective.losses import LEAST_SHARE, Loss, RowPair, divergence
 from fastlr.runtime.types import Array
 
-# The score, its exponential and the target's logarithm are each rounded, and all count as one error.
+# The score, its exponential and the target's logarithm are all rounded, and count as one error.
 ROUNDING_MARGIN = 4.0
 
 

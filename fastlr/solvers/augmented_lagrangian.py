@@ -2,7 +2,7 @@
 
 A proximal step on the dual is a problem in the smoothed loss, with each score shifted by its row's
 last dual. Newton's methods solve that under any penalty and whatever the scales of the columns, and
-its slopes are the next duals. Once the rows on the margin are known, the steps converge ever faster.
+its slopes are the next duals. Once the rows on the margin are known, the steps converge quickly.
 """
 
 import math

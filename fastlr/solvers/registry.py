@@ -47,9 +47,7 @@ def _has_only_sign_bounds(problem: Problem) -> bool:
 SMOOTH = Need(lambda p: p.smooth, "cannot take an L1 penalty, bounds or positive=True")
 L2 = Need(lambda p: p.strongly_convex, "needs an L2 penalty on every feature")
 LOCAL = Need(lambda p: not p.on_cluster, "cannot be distributed")
-DIFFERENTIABLE = Need(
-    lambda p: not p.loss.jump, "needs a loss with no kink, such as the squared hinge"
-)
+DIFFERENTIABLE = Need(lambda p: not p.loss.jump, "cannot take the hinge, which has a kink")
 KINKED = Need(lambda p: p.loss.jump > 0, "is for the hinge loss")
 SIGN_BOUNDS = Need(_has_only_sign_bounds, "takes positive=True, but no other bounds")
 LIPSCHITZ = Need(lambda p: p.loss.lipschitz < np.inf, "needs a loss of bounded curvature")

@@ -1,4 +1,4 @@
-"""Seeded problems with the values that real tables hold, and on which bounds are most often false."""
+"""Seeded problems with the values that real tables hold, on which bounds are most often false."""
 
 import numpy as np
 import scipy.sparse as sp

@@ -1,4 +1,4 @@
-"""The promise, on dirty data and judged in 120 digits: no route reports less than its true error."""
+"""The promise, on dirty data and judged in 120 digits: no route understates its error."""
 
 from functools import cache
 from itertools import product

@@ -34,7 +34,7 @@ def write_missing():
         model = getattr(fastlr, name)(**parameters)
         X, y = make_data("softmax" if is_classifier(model) else "squared", p=4)
         rows = np.linspace(-2, 2, 20).reshape(4, 5).T
-        model.fit(X, y)
+        model.fit(X, np.exp(y) if name == "PoissonRegressor" else y)
         expected = {m: getattr(model, m)(rows) for m in METHODS if hasattr(model, m)}
         path.write_bytes(pickle.dumps((model, rows, expected), protocol=4))
 
