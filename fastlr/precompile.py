@@ -158,5 +158,6 @@ def _fit_and_predict(X: Any, y: Any, loss: str, sgd: bool) -> None:
         model.fit(X, y)
         for rows in X, X[:1], *others:
             model.predict(rows)
+        model.sparsify().predict(X)
     if loss == "squared":
         Ridge(solver="newton-cholesky").fit(X[:, :12], np.column_stack([y, y]))

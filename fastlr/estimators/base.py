@@ -16,7 +16,9 @@ from sklearn.utils.metaestimators import available_if
 
 from fastlr.estimators.names import check_names, column_names, describe_encoding
 from fastlr.estimators.prediction import linear_scores, probabilities, votes
+from fastlr.estimators.sparse_coef import pruned
 from fastlr.estimators.stored import StoredEstimator
+from fastlr.estimators.top_k import TopK
 from fastlr.frames.prepared import PreparedFrame, numbers_of_records, table_to_encode
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
@@ -24,7 +26,7 @@ from fastlr.validation.blocks import is_dask
 from fastlr.validation.frames import is_records
 from fastlr.validation.matrix import check_operand
 from fastlr.validation.options import none_if_zero
-from fastlr.validation.values import check_offset
+from fastlr.validation.values import check_number, check_offset
 
 _OFFSET_NEEDED = (
     "This {} was fitted with an offset, so it needs one to predict or score. Pass the offset of "
@@ -178,15 +180,22 @@ class LinearModel(StoredEstimator):
 
         return Predictor(predict, n_features)
 
-    def sparsify(self) -> Self:
+    @documented()
+    def sparsify(self, threshold: float = 0.0) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory when most of it is zero.
+
+        Parameters
+        ----------
+        threshold : float
+            Coefficients of at most this size become zero. Above 0 the model is then no longer the
+            optimum that `converged_` and `error_` describe.
 
         Returns
         -------
         self
             The same model.
         """
-        self.coef_ = sp.csr_matrix(self._coef_table())
+        self.coef_ = pruned(self._coef_table(), check_number(threshold, "threshold"))
         return self
 
     def densify(self) -> Self:
@@ -248,7 +257,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return super().densify()
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(ClassifierMixin, LinearModel, TopK):
     classes_: Array
 
     __metadata_request__decision_function: ClassVar = {"offset": True}

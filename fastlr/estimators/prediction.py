@@ -9,7 +9,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
+from fastlr.estimators.sparse_coef import by_feature, sparse_product
 from fastlr.matrix.layouts import (
     Layout,
     dense_rows,
@@ -21,30 +23,38 @@ from fastlr.matrix.layouts import (
     span,
     sparse_rows,
     split_rows,
-    to_scipy,
 )
 from fastlr.matrix.products import BLAS_WIDTH, BLOCK_ENTRIES, multiply, multiply_transposed
 from fastlr.matrix.rows import dot_row
 from fastlr.runtime import memory
-from fastlr.runtime.jit import kernel
+from fastlr.runtime.jit import kernel, prefetch
 from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.runtime.types import Array
 from fastlr.validation.matrix import check_matrix
-from fastlr.validation.values import FLOATS, check_n_jobs, densified
+from fastlr.validation.values import FLOATS, check_n_jobs
 
 _THREAD_START = 4  # starting a thread costs this many times as much as waking one
 _FEW = 6  # up to so many scores are quickest summed one by one
 _STRIP = 512  # rows whose scores stay in the first cache while the columns go by
 _LEAST_BLOCK = 32  # rows; with fewer, BLAS spends its time reading the coefficients
+_AHEAD = np.uint64(32)  # entries, between asking for a coefficient and using it
+_MANY_CLASSES = 16  # From here a row of scores is long enough for NumPy's loops.
+# A float32 product halves the time of a float32 X that takes this many multiplications. Its error
+# is about 2^-24 times the norms of a row and of its coefficients, so their product is limited.
+_LEAST_FOR_FLOAT32, _MOST_FOR_FLOAT32 = 2**22, 1000.0
 
 
 def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) -> Array:
     """Return `X @ coef.T + intercept` in float64, for X from `check_operand` and a 2-D `coef`."""
     memory.require(X.shape[0] * coef.shape[0], "A table of scores for this many rows")
     if not isinstance(coef, np.ndarray):
-        product = to_scipy(check_matrix(X)) @ coef.T.astype(np.float64)
-        return densified(product) + intercept
-    product = _dense_product if isinstance(X, np.ndarray) else _sparse_product
+        product = _sparse_coef_product
+    elif not isinstance(X, np.ndarray):
+        product = _sparse_product
+    elif _suits_float32(X, coef):
+        return _float32_scores(X, coef, intercept)
+    else:
+        product = _dense_product
     scores = product(X, coef, check_n_jobs(n_jobs))
     if not _all(np.isfinite(scores)):  # Even a zero coefficient passes on NaN and infinity.
         check_matrix(X)
@@ -55,6 +65,56 @@ def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) 
 def _all(mask: Array) -> bool:
     """Do as `mask.all()`, whose fixed cost is a tenth of one row's prediction."""
     return bool(np.count_nonzero(mask) == mask.size)
+
+
+def _sparse_coef_product(X: Any, coef: Any, n_jobs: int | None) -> Array:
+    coef = coef.tocsr()
+    if not isinstance(X, np.ndarray):
+        X = X.tocsr()
+        layout = sparse_rows(X.indptr, X.indices, X.data, X.shape[1])
+        index, width = by_feature(coef), coef.shape[0]
+        return _by_shares(
+            layout, lambda rows: sparse_product(rows, index, coef.data, width), n_jobs
+        )
+    if not _sums_are_finite(X):
+        check_matrix(X)
+    if len(X) < _LEAST_BLOCK:
+        return (coef @ X.T.astype(np.float64)).T
+    used, places = np.unique(coef.indices, return_inverse=True)
+    narrow = sp.csr_array(
+        (coef.data.astype(np.float64), places, coef.indptr), (coef.shape[0], len(used))
+    )
+    # SciPy reads X by columns, so those in use are copied in blocks that stay in the cache.
+    out, height = (
+        np.empty((len(X), coef.shape[0])),
+        max(8 * BLOCK_ENTRIES // max(len(used), coef.shape[0]), _LEAST_BLOCK),
+    )
+    for start in range(0, len(X), height):
+        rows = slice(start, start + height)
+        out[rows] = (narrow @ X[rows].T[used]).T
+    return out
+
+
+@np.errstate(all="ignore")
+def _sums_are_finite(X: Array) -> bool:
+    return _all(np.isfinite(X @ np.ones(X.shape[1], X.dtype)))
+
+
+@np.errstate(all="ignore")
+def _suits_float32(X: Array, coef: Array) -> bool:
+    """Whether a float32 product pays and is accurate. It is not if X has NaN or infinity."""
+    if X.dtype != np.float32 or X.size * len(coef) < _LEAST_FOR_FLOAT32:
+        return False
+    if len(coef) <= (_FEW if X.flags.c_contiguous else _FEW // 2):
+        return False
+    rows, outputs = (np.einsum("ij,ij->i", each, each).max() for each in (X, coef))
+    return bool(rows * outputs <= _MOST_FOR_FLOAT32**2)
+
+
+def _float32_scores(X: Array, coef: Array, intercept: Any) -> Array:
+    scores = (X @ coef.T.astype(np.float32)).astype(np.float64)
+    scores += intercept
+    return scores
 
 
 def _sparse_product(X: Any, coef: Array, n_jobs: int | None) -> Array:
@@ -107,18 +167,23 @@ def _blas_product(X: Array, table: Array) -> Array:
         rows = slice(start, start + height)
         np.matmul(X[rows].astype(np.float64, copy=False), table, out=out[rows])
     # BLAS may skip a NaN whose coefficient is zero.
-    if not (_all(table != 0) or _all(np.isfinite(X @ np.ones(len(table), X.dtype)))):
+    if not (_all(table != 0) or _sums_are_finite(X)):
         check_matrix(X)
     return out
 
 
 @kernel
 def _add_rows(X: Layout, table: Array, out: Array) -> None:
+    end = span(X, len(out) - 1)[1] if len(out) else np.uint64(0)
+    is_wide = table.size > BLOCK_ENTRIES  # and so is not in the cache
     for i in range(len(out)):
         if out.shape[1] > _FEW:
             dot_row(X, i, table, out, i)
             continue
         start, stop = span(X, i)
+        if is_wide:
+            for k in range(start + _AHEAD, min(stop + _AHEAD, end)):
+                prefetch(table, np.int64(entry(X, i, k)[0]) * table.shape[1])
         for c in range(out.shape[1]):
             total = 0.0
             for k in range(start, stop):
@@ -143,24 +208,43 @@ def probabilities(scores: Array, scheme: str, log: bool = False) -> Array:
     """Turn scores into probabilities, or their logarithms, exact in both tails.
 
     `scheme` is `"multinomial"`, `"ovr"` or `"multilabel"`. A vector means two classes.
+    A table is overwritten.
     """
     if scores.ndim == 1:
-        both = np.empty((len(scores), 2))
-        np.negative(scores, out=both[:, 0])
-        both[:, 1] = scores
-        return (_log_sigmoid if log else _sigmoid)(both)
+        if not log:
+            return _both_sigmoids(scores)
+        return _log_sigmoid(np.column_stack([-scores, scores]))
     if scheme == "multilabel":
-        return (_log_sigmoid if log else _sigmoid)(scores.copy())
-    # With a row for each class, NumPy's loops run along the samples and so vectorise.
-    logs = scores.T.copy()
+        return (_log_sigmoid if log else _sigmoid)(scores)
+    height = max(BLOCK_ENTRIES // scores.shape[1], 1)
+    for start in range(0, len(scores), height):
+        block = scores[start : start + height]
+        block[:] = _normalised(block, scheme, log)
+    return scores
+
+
+def _normalised(scores: Array, scheme: str, log: bool) -> Array:
+    # NumPy's loops vectorise along the last axis, so that should be a long one.
+    logs = scores.T.copy() if scores.shape[1] < _MANY_CLASSES else scores.T
     if scheme == "ovr":
         logs = _log_sigmoid(logs)
     logs -= logs.max(axis=0)
     if log:
-        return (logs - np.log(np.exp(logs).sum(axis=0))).T.copy()
+        return (logs - np.log(np.exp(logs).sum(axis=0))).T
     odds = np.exp(logs, out=logs)
     odds /= odds.sum(axis=0)
-    return odds.T.copy()
+    return odds.T
+
+
+@np.errstate(over="ignore", divide="ignore")
+def _both_sigmoids(scores: Array) -> Array:
+    """Return the probabilities of two classes, from one exponential."""
+    both, odds = np.empty((len(scores), 2)), np.exp(scores)
+    np.reciprocal(odds + 1, out=both[:, 0])
+    np.reciprocal(odds, out=odds)
+    odds += 1
+    np.reciprocal(odds, out=both[:, 1])
+    return both
 
 
 @np.errstate(over="ignore")
