@@ -54,7 +54,8 @@ class Fit:
     route : tuple of str
         The routes that took the steps, in order. Each can be asked for as `solver`.
     limiting_features : tuple of int
-        The columns whose rounding stands in the way of `tol`, if the fit did not converge.
+        The columns whose rounding stands in the way of `tol`, if the fit did not converge. If it
+        is `"separated"`, those that separate the classes.
 
     Examples
     --------

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from fastlr.convergence.certificate import Certificate, Status, passes
 from fastlr.convergence.dual_points import certify_by_bound, certify_point, value_rounding
 from fastlr.convergence.iterate import Iterate, Settings, Solver
+from fastlr.convergence.separating_features import separating_features
 from fastlr.convergence.separation import is_completely_separated
 from fastlr.objective.point import Point
 from fastlr.runtime.types import TINY
@@ -138,6 +139,8 @@ def drive(
     if history:
         history[-1] = found.error
     status = "separated" if test.separated else found.status(test.tol, ending)
+    if test.separated:
+        found = found._replace(limiting_features=separating_features(iterate.point))
     return Outcome(iterate.point, status, found, history, tuple(route))
 
 

@@ -60,12 +60,16 @@ class Separation:
 
     @lazy
     def _one_feature_separates(self) -> bool:
-        """Whether some unpenalised coefficient helps every row it touches, however far it goes."""
-        penalty = self._problem.penalty.take(slice(-1))
-        net, gross = self._problem.shards.sum(_agreement, self._problem.loss)
-        rising = (net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.upper)[:, None]
-        falling = (-net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.lower)[:, None]
-        return bool((rising | falling)[penalty.unpenalised()].any())
+        return bool(lone_separators(self._problem).any())
+
+
+def lone_separators(problem: Problem) -> Array:
+    """Return which unpenalised features help every row that they touch, however far they go."""
+    penalty = problem.penalty.take(slice(-1))
+    net, gross = problem.shards.sum(_agreement, problem.loss)
+    rising = (net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.upper)[:, None]
+    falling = (-net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.lower)[:, None]
+    return np.asarray((rising | falling).any(axis=1) & penalty.unpenalised())
 
 
 def _agreement(rows: Samples, loss: Loss) -> Array:

@@ -73,7 +73,8 @@ class PoissonRegressor(LinearRegressor, Summarized):
     """
 
     __module__ = "fastlr"
-    _likelihood = "poisson"
+    _loss_name = "poisson"
+    _unpenalized = "PoissonRegressor(alpha=0)"
 
     def __init__(
         self,

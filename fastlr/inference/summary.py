@@ -1,24 +1,27 @@
-"""The table of coefficients that `model.summary` returns, and how it is shown."""
+"""What `model.summary` returns: the coefficients, and all that follows from their covariance."""
 
-import html
-import textwrap
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
+from fastlr.inference import table
+from fastlr.inference.information import Covariance
+from fastlr.inference.joint import JointTest, wald_test
+from fastlr.objective.losses import Loss
+from fastlr.runtime import memory
 from fastlr.runtime.types import Array
-
-MAX_ROWS = 40
-MAX_NAME = 32
-TEXT_WIDTH = 80
+from fastlr.validation.options import LOSSES
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
-    """A model's coefficients and their uncertainty. A figure that would be invalid is NaN.
+    """A model's coefficients and their uncertainty.
 
     Each array has an entry for the intercept, if the model has one, and then one for each feature.
+    A figure that would be invalid is NaN, and one that this kind of model lacks is None.
 
     Attributes
     ----------
@@ -28,15 +31,32 @@ class Summary:
         `coef / std_err`, which follows `distribution`: `"t"` or `"z"`.
     conf_int : ndarray of shape (n_terms, 2)
         The interval that has the confidence `level`.
+    cov_params : ndarray of shape (n_terms, n_terms)
+        The covariance of the coefficients, of the kind that `cov` names.
     odds_ratio, odds_ratio_conf_int : ndarray
-        Their exponentials, for a logistic model. None for a linear one.
-    log_likelihood, aic : float
-    n_obs : float
-        The sum of the weights.
-    df_resid : float
-        `n_obs` less the number of coefficients that the data determine.
-    collinear : list of str
-        The terms that the data do not determine.
+        The exponentials of `coef` and `conf_int`, for a logistic model.
+    rate_ratio, rate_ratio_conf_int : ndarray
+        The same, for a Poisson model.
+    family, ratio : str
+        The kind of regression, and what `exp(coef)` is a ratio of: "odds", "rate" or "".
+    has_intercept : bool
+    event : label
+        The class that the odds are for.
+    weight_type : {"frequency", "sampling", "precision", None}
+        How the sample weights were read.
+    n_obs, n_events, n_trials, n_clusters : float
+        A row counts as often as its frequency weight says, and under other weights once.
+    df_model, df_resid : float
+        The rank of the design less the intercept, and `n_obs` less that rank.
+    log_likelihood, aic, bic, deviance, null_deviance : float
+    r_squared, adjusted_r_squared, residual_std : float
+        For a linear model.
+    lr_test, wald_test : JointTest
+        Tests against the null model. Each has `statistic`, `df`, `distribution` and `p_value`.
+    joint_tests : dict of JointTest
+        Wald's test of each categorical column.
+    collinear, separated : list of str
+        The terms that the data do not determine, and those whose estimate is infinite.
     notes : list of str
         Why each missing figure was withheld.
 
@@ -49,46 +69,176 @@ class Summary:
 
     loss: str
     cov: str
+    weight_type: str | None
     level: float
-    distribution: str
+    max_rows: int | None
     names: Array
     coef: Array
-    std_err: Array
-    statistic: Array
-    p_value: Array
-    conf_int: Array
-    log_likelihood: float
-    aic: float
+    has_intercept: bool
+    event: Any
     n_obs: float
-    df_resid: float
+    n_events: float | None
+    n_trials: float | None
+    n_clusters: int | None
+    log_likelihood: float
+    deviance: float
+    null_deviance: float
     collinear: list[str]
+    separated: list[str]
     notes: list[str]
+    _covariance: Covariance
+    _rank: float
+    _testable: bool
+    _is_likelihood: bool  # Under sampling weights it only looks like one.
+    _categorical: dict[str, Array]
+
+    @property
+    def _loss(self) -> type[Loss]:
+        return LOSSES[self.loss]
+
+    @property
+    def family(self) -> str:
+        return self._loss.family
+
+    @property
+    def ratio(self) -> str:
+        return self._loss.ratio
+
+    @cached_property
+    def std_err(self) -> Array:
+        return self._covariance.std_err(len(self.coef))
+
+    @cached_property
+    def cov_params(self) -> Array:
+        size, (terms, matrix) = len(self.coef), self._covariance
+        memory.require(size**2, f"The covariance matrix of {size:,} coefficients")
+        whole = np.full((size, size), np.nan)
+        whole[np.ix_(terms, terms)] = matrix
+        return whole
+
+    @property
+    def _freedom(self) -> float:
+        """Of Student's t, which at infinity is the normal law."""
+        if self.n_clusters:
+            return self.n_clusters - 1
+        return self.df_resid if self._loss.has_dispersion and self.cov == "model" else np.inf
+
+    @property
+    def distribution(self) -> str:
+        return "z" if self._freedom == np.inf else "t"
+
+    @cached_property
+    def statistic(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.coef / (self.std_err if self._testable else np.nan)
+
+    @cached_property
+    def p_value(self) -> Array:
+        return np.asarray(2 * stdtr(self._freedom, -np.abs(self.statistic)))
+
+    @cached_property
+    def conf_int(self) -> Array:
+        with np.errstate(invalid="ignore"):
+            margin = stdtrit(self._freedom, (1 + self.level) / 2) * self.std_err
+        return np.column_stack([self.coef - margin, self.coef + margin])
 
     @property
     def odds_ratio(self) -> Array | None:
-        return self._as_odds(self.coef)
+        return self._ratio("odds", self.coef)
 
     @property
     def odds_ratio_conf_int(self) -> Array | None:
-        return self._as_odds(self.conf_int)
+        return self._ratio("odds", self.conf_int)
+
+    @property
+    def rate_ratio(self) -> Array | None:
+        return self._ratio("rate", self.coef)
+
+    @property
+    def rate_ratio_conf_int(self) -> Array | None:
+        return self._ratio("rate", self.conf_int)
 
     @np.errstate(over="ignore")
-    def _as_odds(self, log_odds: Array) -> Array | None:
-        return np.exp(log_odds) if self.loss == "logistic" else None
+    def _ratio(self, kind: str, logarithms: Array) -> Array | None:
+        return np.exp(logarithms) if self.ratio == kind else None
 
-    def _columns(self) -> dict[str, Array]:
-        columns = {
-            "coef": self.coef,
-            "std_err": self.std_err,
-            self.distribution: self.statistic,
-            "p_value": self.p_value,
-            "ci_low": self.conf_int[:, 0],
-            "ci_high": self.conf_int[:, 1],
-        }
-        odds, interval = self.odds_ratio, self.odds_ratio_conf_int
-        if odds is not None and interval is not None:
-            columns |= {"odds_ratio": odds, "or_low": interval[:, 0], "or_high": interval[:, 1]}
-        return columns
+    @property
+    def df_model(self) -> float:
+        return self._rank - self.has_intercept
+
+    @property
+    def df_resid(self) -> float:
+        return self.n_obs - self._rank
+
+    @property
+    def aic(self) -> float:
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float:
+        return self._criterion(np.log(self.n_obs))
+
+    def _criterion(self, price: float) -> float:
+        return (
+            float(price * self._rank - 2 * self.log_likelihood) if self._is_likelihood else np.nan
+        )
+
+    @property
+    def r_squared(self) -> float | None:
+        return self._explained(1.0)
+
+    @property
+    def adjusted_r_squared(self) -> float | None:
+        return self._explained((self.n_obs - self.has_intercept) / self.df_resid)
+
+    def _explained(self, correction: float) -> float | None:
+        if not self._loss.has_dispersion:
+            return None
+        return 1 - correction * self.deviance / (self.null_deviance or np.nan)
+
+    @property
+    def residual_std(self) -> float | None:
+        return float(np.sqrt(self.deviance / self.df_resid)) if self._loss.has_dispersion else None
+
+    @property
+    def lr_test(self) -> JointTest:
+        # A sandwich is asked for when the likelihood is not to be believed.
+        if not (self._testable and self.cov == "model" and self.df_model > 0):
+            return JointTest(np.nan, self.df_model)
+        statistic = self.null_deviance - self.deviance
+        if self._loss.has_dispersion:
+            statistic = self.n_obs * float(np.log1p(statistic / self.deviance))
+        return JointTest(max(statistic, 0.0), self.df_model)
+
+    @cached_property
+    def wald_test(self) -> JointTest:
+        return self._wald(np.arange(int(self.has_intercept), len(self.coef)))
+
+    @cached_property
+    def joint_tests(self) -> dict[str, JointTest]:
+        return {name: self._wald(terms) for name, terms in self._categorical.items()}
+
+    def joint_test(self, names: Any) -> JointTest:
+        """Test that several coefficients are all zero, by Wald's test.
+
+        Parameters
+        ----------
+        names : list of str
+            The terms.
+
+        Returns
+        -------
+        JointTest
+            Its `statistic`, `df`, `distribution` and `p_value`.
+        """
+        wanted = {names} if isinstance(names, str) else set(names)
+        if unknown := wanted.difference(self.names):
+            raise ValueError(f"The model has no term named {min(map(repr, unknown))}.")
+        return self._wald(np.flatnonzero([name in wanted for name in self.names]))
+
+    def _wald(self, terms: Array) -> JointTest:
+        covariance = self._covariance if self._testable else Covariance()
+        return wald_test(self.coef, covariance, terms, self._freedom)
 
     def to_frame(self) -> Any:
         """Return the whole table as a pandas data frame, with the names as its index.
@@ -100,79 +250,10 @@ class Summary:
         """
         import pandas as pd
 
-        return pd.DataFrame(self._columns(), index=pd.Index(self.names, name="term"))
+        return pd.DataFrame(table.columns(self), index=pd.Index(self.names, name="term"))
 
     def __repr__(self) -> str:
-        cells, notes = self._display()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        head, *body = (
-            "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])])
-            for name, *figures in cells
-        )
-        paragraphs = [textwrap.fill(note, TEXT_WIDTH) for note in notes]
-        table = "\n".join([head, "-" * len(head), *body])
-        return "\n\n".join(["\n".join(self._heading()), table, *paragraphs])
+        return table.as_text(self)
 
     def _repr_html_(self) -> str:
-        (head, *body), notes = self._display()
-
-        def tagged(tag: str, texts: list[str]) -> str:
-            return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
-
-        rows = "".join(f"<tr>{tagged('th', row[:1])}{tagged('td', row[1:])}</tr>" for row in body)
-        # These classes keep notebooks from reading a name with dollar signs as mathematics.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore">{tagged("div", self._heading())}'
-            f"<table><thead><tr>{tagged('th', head)}</tr></thead><tbody>{rows}</tbody></table>"
-            f"{tagged('p', notes)}</div>"
-        )
-
-    def _heading(self) -> list[str]:
-        kind = "Logistic" if self.loss == "logistic" else "Linear"
-        fit = f"Log-likelihood {self.log_likelihood:,.2f}"
-        lines = [
-            f"{kind} regression on {self.n_obs:,.10g} observations",
-            fit if np.isnan(self.aic) else f"{fit}, AIC {self.aic:,.2f}",
-        ]
-        if not np.isnan(self.std_err).all():
-            errors = "Robust (HC0)" if self.cov == "robust" else "Model-based"
-            lines.append(f"{errors} standard errors, {100 * self.level:g}% confidence intervals")
-        return lines
-
-    def _display(self) -> tuple[list[list[str]], list[str]]:
-        """Return the cells worth showing, headings first, and the notes to go under them."""
-        columns = {k: v for k, v in self._columns().items() if not np.isnan(v).all()}
-        if "or_low" in columns:  # one interval is enough for the width of a terminal
-            del columns["ci_low"], columns["ci_high"]
-        rows, notes = np.arange(len(self.coef)), self.notes
-        if len(rows) > MAX_ROWS:
-            key = self.distribution if self.distribution in columns else "coef"
-            rows = np.argsort(-np.abs(columns[key]), kind="stable")[:MAX_ROWS]
-            rows = rows[self.coef[rows] != 0]
-            shown = (
-                f"Showing the {len(rows)} of {len(self.coef):,} terms with the largest |{key}|; "
-                f"{np.count_nonzero(self.coef):,} are not zero. to_frame() has them all."
-            )
-            notes = [shown, *notes]
-        body = [
-            [printable(self.names[row]), *(_figure(k, v[row]) for k, v in columns.items())]
-            for row in rows
-        ]
-        return [["", *columns], *body], notes
-
-
-def printable(name: str) -> str:
-    """Return a name on one short line, with control characters spelled out."""
-    text = name if name.isprintable() else repr(name)[1:-1]
-    half = MAX_NAME // 2
-    return text if len(text) <= MAX_NAME else f"{text[: half - 1]}...{text[2 - half :]}"
-
-
-def _figure(column: str, value: float) -> str:
-    if np.isnan(value):
-        return "-"
-    if column == "p_value":
-        return "<0.0001" if value < 1e-4 else f"{value:.4f}"
-    if column in ("t", "z") and abs(value) < 1e4:
-        return f"{value:.2f}"
-    return f"{value:#.4g}".rstrip(".") if value else "0"
+        return table.as_html(self)

@@ -168,6 +168,7 @@ def test_refuses_a_covariance_matrix_that_cannot_fit():
         (fastlr.Ridge(1e-9), "penalized"),
         (fastlr.Lasso(0.01), "penalized"),
         (fastlr.LinearRegression(positive=True), "positive=True"),
+        (fastlr.LinearRegression(bounds=(-1, 1)), "bounds"),
     ],
     ids=str,
 )
@@ -195,12 +196,20 @@ def test_every_spelling_of_no_penalty_gives_p_values(loss, model):
 
 
 @pytest.mark.parametrize("max_iter", [None, 2])
-@pytest.mark.parametrize("complete", [True, False])
-def test_withholds_under_separation(complete, max_iter):
+def test_withholds_under_complete_separation(max_iter):
     X, y = dense_data("logistic")
-    X[:, 0] = y if complete else y * (np.arange(len(y)) < 10)
+    X[:, 0] = y
     with pytest.warns(ConvergenceWarning):
-        assert_withheld(summary_of("logistic", X, y, max_iter=max_iter), "separation")
+        assert_withheld(summary_of("logistic", X, y, max_iter=max_iter), "separation, by x0.")
+
+
+def test_withholds_for_a_separated_fit_that_was_cut_short():
+    X, y = dense_data("logistic")
+    X[:, 0] = y * (np.arange(len(y)) < 10)
+    with pytest.warns(ConvergenceWarning):
+        summary = summary_of("logistic", X, y, solver="gd", max_iter=1)
+    assert_withheld(summary, "not at the optimum")
+    assert summary.separated == ["x0"]
 
 
 def test_withholds_when_not_converged():
@@ -279,7 +288,7 @@ def test_bad_input():
         fastlr.Ridge().summary(X, y)
     model = unpenalized("logistic").fit(X, y)
     for change, message in [
-        ({"cov": "HC3"}, "cov must be"),
+        ({"cov": "HC9"}, "cov must be"),
         ({"level": 95}, "level must be"),
         ({"y": y + 1}, "y has the classes"),
         ({"X": X[:, :3]}, "X has 3 features"),
