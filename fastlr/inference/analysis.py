@@ -69,6 +69,10 @@ def summarize(
         deviance, null_deviance = deviances(task, point, units)
         likelihood = log_likelihood(point, units, weighting, response)
 
+    coef = _as_terms(estimate.coef, estimate.intercept or 0.0, first)
+    if found.limit:
+        finite = found.covariance.terms
+        coef[finite] = _as_terms(*units.to_caller(point.table), first)[finite]
     notes, counts = list(found.notes), weighting.counts
     if len(found.covariance.terms) and weighting.needs_sandwich:
         which = "Class weights are taken as" if response.class_weighted else "The weights are"
@@ -82,7 +86,7 @@ def summarize(
         level=level,
         max_rows=max_rows,
         names=terms,
-        coef=np.append([estimate.intercept or 0.0] * first, estimate.coef),
+        coef=coef,
         has_intercept=options.intercept,
         event=response.event,
         n_obs=weighting.n_obs,
@@ -103,3 +107,7 @@ def summarize(
             name: np.arange(first, len(terms))[part] for name, part in estimate.categorical.items()
         },
     )
+
+
+def _as_terms(coef: Array, intercept: float, n_intercepts: int) -> Array:
+    return np.append([intercept] * n_intercepts, coef)

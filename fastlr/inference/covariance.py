@@ -11,7 +11,7 @@ import numpy as np
 
 from fastlr.api import solve_alone
 from fastlr.convergence.separating_features import separating_features
-from fastlr.convergence.separation import LONG_STEP
+from fastlr.convergence.separation import LONG_STEP, SETTLED
 from fastlr.inference.information import Covariance, Information
 from fastlr.inference.names import listing
 from fastlr.inference.sandwich import Method, sandwich
@@ -23,6 +23,7 @@ from fastlr.validation.problem import build_problem
 from fastlr.validation.units import Units
 
 MAX_DISTANCE = 0.1  # from the optimum, in standard errors
+MAX_EXCESS = 10 * SETTLED  # of a separated fit's objective over its limit, as a share
 NEAR_COLLINEAR_INFLATION = 1e11  # of a variance
 
 _COLLINEAR = (
@@ -36,7 +37,8 @@ _ALL_SEPARATED = (
 _SOME_SEPARATED = (
     "Quasi-complete separation: {}. These terms predict {:,} of the rows with certainty, so they "
     "have no finite estimate, and the size of their coefficients is arbitrary. The other terms "
-    "are estimated from the other rows. Merge rare levels, or drop the columns."
+    "are shown at their limits, which the other rows decide. Merge rare levels, or drop the "
+    "columns."
 )
 _NOT_CONVERGED = "the fit did not converge. Refit with solver='auto', or a higher max_iter."
 _NO_FREEDOM = (
@@ -125,7 +127,10 @@ class Examination:
         separated = terms[infinite & ~information.determined].tolist()
         note = _SOME_SEPARATED.format(listing(separated), np.count_nonzero(rows))
         found = found._replace(notes=[note, *found.notes], separated=separated, limit=limit)
-        return self._estimate(found, information, on_rest(self._point), rest_units)
+        # A separated fit stops early, so one that has settled is taken the rest of the way.
+        has_settled = self._point.value <= (1 + MAX_EXCESS) * limit.value
+        point = information.point if has_settled else on_rest(self._point)
+        return self._estimate(found, information, point, rest_units)
 
     def _estimate(
         self, found: Findings, information: Information, point: Point, units: Units

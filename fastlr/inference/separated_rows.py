@@ -24,8 +24,13 @@ def approach_limit(point: Point) -> tuple[Point, Array]:
         step = -HessianFactor(point).solve(point.gradient)
         # The step moves each separated row's score by about 1, so this bounds all their slopes.
         decrement = -float(np.vdot(point.gradient, step))
-        length, point = newton_length(Line(point, step), decrement / 2)
-        if decrement <= least / 10 or not length:
+        line = Line(point, step)
+        if decrement <= least / 10:
+            # The search lengthens steps towards infinity, and so overshoots in the finite terms.
+            point = line.at(1.0)
+            break
+        length, point = newton_length(line, decrement / 2)
+        if not length:
             break
     can_recede = problem.loss.recession_signs(problem.samples.y)[:, 0] != 0
     is_certain = np.abs(point.per_row("slopes")[:, 0]) <= least

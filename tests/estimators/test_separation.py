@@ -35,6 +35,7 @@ def test_a_rare_level_loses_only_its_own_standard_error(cov, n):
     theirs = sm.Logit(y[~rare], sm.add_constant(X[~rare]))
     theirs = theirs.fit(cov_type="nonrobust" if cov == "model" else cov, disp=False)
     assert_allclose(ours.std_err, [*theirs.bse, np.nan], rtol=1e-6)
+    assert_allclose(ours.coef[:-1], theirs.params, rtol=1e-6)
     assert ours.log_likelihood == pytest.approx(theirs.llf, abs=1e-6)
     assert ours.separated == ["rare"]
     assert ours.collinear == []
@@ -82,3 +83,14 @@ def test_a_level_without_counts_separates_a_poisson_model():
     theirs = sm.Poisson(3 * y[kept], sm.add_constant(X[kept].drop(columns="c"))).fit(disp=False)
     assert ours.separated == ["c"]
     assert_allclose(ours.std_err[ours.names != "c"], theirs.bse, rtol=1e-6)
+
+
+def test_rare_clicks_keep_their_errors_though_the_fit_stops_early():
+    rng = np.random.default_rng(0)
+    X, views = np.c_[rng.normal(size=500), np.arange(500) < 5], rng.integers(1, 10**6, 500)
+    y = rng.binomial(views, 1e-5) * (X[:, 1] == 0)
+    with pytest.warns(ConvergenceWarning, match="separation"):
+        model = fastlr.LogisticRegression(C=np.inf).fit(X, y, trials=views)
+    ours = model.summary(X, y, trials=views)
+    theirs = sm.GLM(np.c_[y, views - y][5:], sm.add_constant(X[5:, 0]), sm.families.Binomial())
+    assert_allclose(ours.conf_int[:2], theirs.fit(tol=1e-13).conf_int(), rtol=1e-6)
