@@ -24,7 +24,7 @@ from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.frames import is_records
-from fastlr.validation.matrix import check_operand
+from fastlr.validation.matrix import check_matrix, check_operand
 from fastlr.validation.options import none_if_zero
 from fastlr.validation.values import check_number, check_offset
 
@@ -137,10 +137,15 @@ class LinearModel(StoredEstimator):
     def _scores(self, X: Any, offset: Any = None) -> Array:
         """Return the linear predictor, with a column for each row of `coef_`."""
         coef = self._coef_table()
-        X = check_operand(self._encode(X))
-        if X.shape[1] != coef.shape[1]:
-            self._check_width(X.shape[1])
-        scores = linear_scores(X, coef, self.intercept_, getattr(self, "n_jobs", None))
+        X = self._encode(X)
+        operand = check_operand(X)
+        if operand.shape[1] != coef.shape[1]:
+            self._check_width(operand.shape[1])
+        try:
+            scores = linear_scores(operand, coef, self.intercept_, getattr(self, "n_jobs", None))
+        except ValueError:
+            check_matrix(X)  # Only X itself can name the column that is at fault.
+            raise
         if offset is not None:
             scores += check_offset(offset, *scores.shape)
         return scores

@@ -41,7 +41,7 @@ class NumberField:
         if self.allows_missing:
             numbers = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
             numbers = numbers[~np.isnan(numbers)]
-        check_finite(numbers, f"X's column {self.label!r}")
+        check_finite(numbers, f"In column {self.label!r}, X")
 
 
 @dataclass

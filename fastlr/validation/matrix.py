@@ -45,10 +45,11 @@ def check_operand(X: Any, order: str = "K") -> Any:
 
 def check_matrix(X: Any) -> Layout:
     """Check X and return it by rows. CSR and C-ordered float data is not copied."""
-    X = check_operand(X, "C")
+    source, X = X, check_operand(X, "C")
     if isinstance(X, np.ndarray):
         layout = dense_rows(X)
-        _check_values(layout.values.reshape(-1))
+        if _count_unusual(frozen(layout.values.reshape(-1)))[0]:
+            _refuse_values(X, frames.column_labels(source))
         return layout
     X = _without_duplicates(X.tocsr())
     stored = slice(X.indptr[-1])
@@ -86,6 +87,15 @@ def _check_values(values: Array) -> bool:
     if unusable:
         check_finite(values, "X")
     return not not_one
+
+
+def _refuse_values(X: Array, labels: Array | None) -> None:
+    """Raise for the values that are not finite or too large, naming the first such column."""
+    if labels is None:
+        check_finite(X, "X")
+    else:
+        for label, column in zip(labels, X.T, strict=True):
+            check_finite(column, f"In column {label!r}, X")
 
 
 def _checked_compressed(X: Any) -> Any:

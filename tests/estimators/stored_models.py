@@ -26,7 +26,43 @@ MODELS = {name: (name, {}) for name in ESTIMATORS} | {
 }
 
 
+FRAME_MODELS = {
+    "frame-LogisticRegression": lambda: fastlr.LogisticRegression(),
+    "frame-LinearRegression": lambda: fastlr.LinearRegression(),
+    "frame-SGDClassifier": lambda: fastlr.SGDClassifier(),
+    "FrameEncoder": lambda: fastlr.FrameEncoder(
+        categorical=["id"], crosses=[("city", "id"), ("city", "age")], bins={"age": 3}, min_count=4
+    ),
+    "FrameEncoder-hashed": lambda: fastlr.FrameEncoder(
+        categorical=["id"], crosses=[("city", "id", "age")], bins={"age": 3}, hash_bits=10
+    ),
+}
+
+
+def fit_to_rows(stem):
+    """Return a model of a table, and the table's rows, which need no library to load."""
+    rng = np.random.default_rng(0)
+    cities = ["Zürich", "東京", "nan", None, 1, "1", 2.5]
+    rows = [
+        {"city": cities[k % 7], "id": int(rng.geometric(0.3)), "age": k % 11, "size": rng.normal()}
+        for k in range(80)
+    ]
+    if stem.startswith("FrameEncoder"):
+        rows[3]["size"] = None
+    return FRAME_MODELS[stem]().fit(rows, rng.integers(0, 2, 80)), rows
+
+
+def outputs(model, rows):
+    if isinstance(model, fastlr.FrameEncoder):
+        return model.transform(rows) @ np.cos(np.arange(len(model.feature_names_)))
+    return getattr(model, "decision_function", model.predict)(rows)
+
+
 def write_missing():
+    for stem in FRAME_MODELS:
+        if not (path := FOLDER / f"{stem}.pickle").exists():
+            model, rows = fit_to_rows(stem)
+            path.write_bytes(pickle.dumps((model, rows, outputs(model, rows)), protocol=4))
     for stem, (name, parameters) in MODELS.items():
         path = FOLDER / f"{stem}.pickle"
         if path.exists():

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import fastlr
 from fastlr.estimators import stored
-from tests.estimators.stored_models import FOLDER, MODELS
+from tests.estimators.stored_models import FOLDER, FRAME_MODELS, MODELS, fit_to_rows, outputs
 from tests.reference import make_data
 
 
@@ -30,6 +30,22 @@ def test_pickle_names_only_the_public_class_and_numpy(stem):
     names = {arg for op, arg, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
     assert {found for found in names if not found.startswith("numpy")} == {f"fastlr {name}"}
     assert b"_sklearn_version" not in saved
+
+
+@pytest.mark.parametrize("stem", FRAME_MODELS)
+def test_stored_encoding_reads_rows_as_when_it_was_saved(stem):
+    model, rows, expected = pickle.loads((FOLDER / f"{stem}.pickle").read_bytes())
+    assert_allclose(outputs(model, rows), expected, rtol=1e-10, atol=1e-12)
+    assert_allclose(outputs(model, rows[:5]), expected[:5], rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("stem", FRAME_MODELS)
+def test_pickled_encoding_names_no_private_class(stem):
+    model, _ = fit_to_rows(stem)
+    saved = pickle.dumps(model, protocol=3)
+    names = {arg for op, arg, _ in pickletools.genops(saved) if op.name == "GLOBAL"}
+    others = {found for found in names if not found.startswith("numpy")}
+    assert others == {f"fastlr {type(model).__name__}"}
 
 
 def test_newer_format_is_refused(monkeypatch):
