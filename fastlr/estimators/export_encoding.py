@@ -1,6 +1,5 @@
 """A frame's encoding as scikit-learn's own transformers."""
 
-import itertools
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +11,14 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from fastlr.frames.encoding import Encoding
 from fastlr.frames.fields import CategoryField
 from fastlr.frames.terms import Cross, Hashed, Indicators, MissingFlag, Number, Term
+
+# OneHotEncoder tells None from NaN, and wants values of one kind. So missing values become the
+# first marker of their column's kind, and the second stands for its rare levels.
+_MARKERS: dict[str, tuple[Any, Any]] = {
+    "text": ("<missing value>", "<rare level>"),
+    "bytes": (b"<missing value>", b"<rare level>"),
+    "numbers": (-1e308, 1e308),
+}
 
 
 def refuse(what: str) -> NoReturn:
@@ -72,10 +79,10 @@ def _one_hot(term: Indicators, field: CategoryField, any_missing: Any) -> tuple[
         refuse(f"the bins of column {field.label!r}")
     if field.from_objects:
         refuse(f"column {field.label!r}, whose levels are objects")
-    # OneHotEncoder tells None from NaN, so both become a word that is no level.
-    known = field.levels or []
-    missing, rare = (_unused(word, set(known)) for word in ("missing", "rare"))
-    levels = [missing if level is None else level for level in known]
+    if len(field.kinds) > 1:
+        refuse(f"column {field.label!r}, which mixes {' and '.join(field.kinds)}")
+    missing, rare = _MARKERS[field.kinds[0] if field.kinds else "text"]
+    levels = [missing if level is None else level for level in field.levels or ()]
     options: dict[str, Any] = {"handle_unknown": "error" if field.refuses_unseen else "ignore"}
     if term.has_pool:
         options = {"handle_unknown": "infrequent_if_exist", "min_frequency": 2}
@@ -87,8 +94,3 @@ def _one_hot(term: Indicators, field: CategoryField, any_missing: Any) -> tuple[
     imputer = SimpleImputer(missing_values=any_missing, strategy="constant", fill_value=missing)
     example = levels * 2 + pool if term.has_pool else levels[:1]
     return make_pipeline(imputer, one_hot), np.array(example, object)
-
-
-def _unused(word: str, levels: set[Any]) -> str:
-    marked = (word + "_" * count for count in itertools.count())
-    return next(each for each in marked if each not in levels)

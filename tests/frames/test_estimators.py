@@ -68,9 +68,10 @@ def test_values_that_look_alike_are_different_levels():
     y = np.tile([1.0, 2, 3, 4, 4, 1, 4, 5], 5)
     model = fastlr.LinearRegression(fit_intercept=False).fit(frame, y)
     assert model.feature_names_.tolist() == ["x=1", "x='1'", "x='None'", "x='nan'", "x is missing"]
-    for predictor in model, fastlr.to_sklearn(model):
-        assert_allclose(predictor.predict(frame), y, atol=1e-5)
-        assert_allclose(predictor.predict(frame[:8]), y[:8], atol=1e-5)
+    assert_allclose(model.predict(frame), y, atol=1e-5)
+    assert_allclose(model.predict(frame[:8]), y[:8], atol=1e-5)
+    with pytest.raises(ValueError, match="column 'x', which mixes numbers and text"):
+        fastlr.to_sklearn(model)
 
 
 @pytest.mark.parametrize(
