@@ -1,9 +1,12 @@
-"""Predict clicks from hashed categories. Crossed fields let a linear model see pairs."""
+"""Predict clicks, from a raw log to one served row. Crosses let a linear model see pairs."""
+
+import pickle
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit
-from sklearn.feature_extraction import FeatureHasher
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
 
 import fastlr
 
@@ -14,31 +17,44 @@ N_TRAIN, N_TEST = 60_000, 20_000
 def made_up_impressions(n):
     """Return a log in which some ads suit some sites, and whether each row got a click."""
     rng = np.random.default_rng(0)
-    log = {field: ((size + 1) ** rng.random(n)).astype(int) - 1 for field, size in FIELDS.items()}
-    appeal = sum(rng.normal(0, 0.4, size)[log[field]] for field, size in FIELDS.items())
-    match = rng.normal(0, 1, (FIELDS["site"], FIELDS["ad"]))[log["site"], log["ad"]]
-    return log, rng.random(n) < expit(appeal + match - 3)
+    ids = {field: ((size + 1) ** rng.random(n)).astype(int) - 1 for field, size in FIELDS.items()}
+    appeal = sum(rng.normal(0, 0.4, size)[ids[field]] for field, size in FIELDS.items())
+    match = rng.normal(0, 1, (FIELDS["site"], FIELDS["ad"]))[ids["site"], ids["ad"]]
+    price = rng.lognormal(3, 0.5, n)
+    log = pd.DataFrame(ids).assign(
+        site=[f"site{number}.example" for number in ids["site"]],
+        device=np.array(["phone", "desktop", "tablet", None])[ids["device"]],
+        price=price,
+    )
+    return log, rng.random(n) < expit(appeal + match - price / 50 - 2.5)
 
 
-def hashed(log, crosses):
-    """Give each "field=value" a column by hashing, so that no vocabulary has to be kept."""
-    tokens = {field: [f"{field}={value}" for value in log[field].tolist()] for field in log}
-    pairs = [map("{}&{}".format, tokens[first], tokens[second]) for first, second in crosses]
-    hasher = FeatureHasher(2**20, input_type="string", alternate_sign=False)
-    return hasher.transform(zip(*tokens.values(), *pairs, strict=True))
+def encoded(**options):
+    """`ad` and `hour` hold integers, which count as quantities unless they are listed."""
+    encoder = fastlr.FrameEncoder(categorical=["ad", "hour"], **options)
+    return make_pipeline(encoder, fastlr.LogisticRegression(C=0.5))
 
 
 log, clicked = made_up_impressions(N_TRAIN + N_TEST)
 past, future = slice(N_TRAIN), slice(N_TRAIN, None)
-print(
-    f"{len(clicked):,} impressions, {clicked.mean():.1%} clicked, hashed into {2**20:,} columns\n"
-)
-print(f"{'':20}{'columns used':>13}{'log loss':>10}{'AUC':>7}{'predicted rate':>16}")
+print(f"{log.head(3)}\n\n{len(log):,} impressions, {clicked.mean():.1%} clicked\n")
+print(f"{'':20}{'log loss':>10}{'AUC':>7}{'predicted rate':>16}")
 
-for name, crosses in {"single fields": [], "and site x ad": [("site", "ad")]}.items():
-    X = hashed(log, crosses)
-    model = fastlr.LogisticRegression(C=0.5).fit(X[past], clicked[past])
-    chance = model.predict_proba(X[future])[:, 1]
+models = {
+    "the frame as it is": fastlr.LogisticRegression(C=0.5),
+    "ids as categories": encoded(),
+    "and site x ad": encoded(crosses=[("site", "ad")]),
+    "and hashed": encoded(crosses=[("site", "ad")], hash_bits=20),
+}
+for name, model in models.items():
+    chance = model.fit(log[past], clicked[past]).predict_proba(log[future])[:, 1]
     loss, auc = log_loss(clicked[future], chance), roc_auc_score(clicked[future], chance)
-    used = np.count_nonzero(model.coef_)
-    print(f"{name:20}{used:13,}{loss:10.4f}{auc:7.3f}{chance.mean():16.1%}")
+    print(f"{name:20}{loss:10.4f}{auc:7.3f}{chance.mean():16.1%}")
+
+best = models["and site x ad"]
+effects = pd.Series(best[-1].coef_[0], best[0].feature_names_)
+print(f"\nThe largest effects:\n{effects.nlargest(3).to_string()}")
+
+served = pickle.loads(pickle.dumps(best))
+request = {"site": "site0.example", "ad": 3, "device": None, "hour": 9, "price": 19.9}
+print(f"\n{request} is clicked with probability {served.predict_proba([request])[0, 1]:.3f}")

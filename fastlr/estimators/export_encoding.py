@@ -54,7 +54,7 @@ def column_transformer(encoding: Encoding) -> ColumnTransformer:
     whole.fit(frame)
     for k, term in enumerate(encoding.terms):
         if isinstance(term, Number) and term.fill is not None:
-            scaler = whole.named_transformers_[f"term{k}"][-1]
+            scaler = whole.named_transformers_[f"term{k}"][0]
             scaler.mean_, scaler.scale_ = np.array([term.mean]), np.array([term.scale])
     return whole
 
@@ -70,8 +70,9 @@ def _transformer(term: Term, field: Any, any_missing: Any) -> tuple[Any, Any]:
     if term.fill is None:
         # This converts to floats and no more. Passing through would keep booleans as objects.
         return StandardScaler(with_mean=False, with_std=False), np.zeros(1)
-    imputer = SimpleImputer(strategy="constant", fill_value=term.fill)
-    return make_pipeline(imputer, StandardScaler()), np.zeros(1)
+    # The scaler comes first, since the imputer takes no booleans.
+    imputer = SimpleImputer(strategy="constant", fill_value=(term.fill - term.mean) / term.scale)
+    return make_pipeline(StandardScaler(), imputer), np.zeros(1)
 
 
 def _one_hot(term: Indicators, field: CategoryField, any_missing: Any) -> tuple[Any, Any]:

@@ -42,7 +42,8 @@ def test_every_library_and_batch_size_gives_one_matrix(options):
     for library, make in LIBRARIES.items():
         encoder.fit(make(DATA) if library in SORTED else FRAME)
         X = make(NEW)
-        for found in encoder.transform(X), sp.vstack(map(encoder.transform, [X[:3], X[3:]])):
+        parts = [encoder.transform(X[:3]), encoder.transform(X[3:])]
+        for found in encoder.transform(X), sp.vstack(parts):
             assert found.has_canonical_format
             assert_array_equal(found.indices, expected.indices, library)
             assert_allclose(found.data, expected.data, err_msg=library)
