@@ -30,7 +30,7 @@ y : None
 
 
 @documented()
-class FrameEncoder(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None):
+class FrameEncoder(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None):  # type: ignore
     """Turn a table of strings, categories and numbers into a CSR matrix.
 
     Each level gets an indicator. A missing value is a level, and an unseen level adds nothing.

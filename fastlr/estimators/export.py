@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import linear_model
+from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV, _CalibratedClassifier
 from sklearn.frozen import FrozenEstimator
@@ -20,6 +20,7 @@ from fastlr.estimators.encoder import FrameEncoder
 from fastlr.estimators.export_encoding import column_transformer, refuse
 from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
 from fastlr.estimators.stored import StoredEstimator
+from fastlr.estimators.svm import LinearSVC
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.options import none_if_zero
@@ -125,10 +126,13 @@ def _export(model: LinearModel) -> Any:
         is_table = isinstance(model.coef_, np.ndarray) and model.coef_.ndim > 1
         if n_outputs == 1 and not is_table and not sp.issparse(coef):
             coef = coef[0]
+        if isinstance(blank, linear_model.PoissonRegressor):
+            blank._base_loss = blank._get_loss()  # Its `fit` sets this, and `predict` needs it.
         return _fill(blank, coef_=coef, intercept_=model.intercept_, **features)
 
     intercept, classes = np.full(n_outputs, model.intercept_), np.asarray(model.classes_)
-    if isinstance(model, LogisticClassifier) and n_outputs > 1 and model._scheme() != "multinomial":
+    native = "multinomial" if isinstance(model, LogisticClassifier) else "ovr"
+    if n_outputs > 1 and model._scheme() != native:
         return _ensemble(model._scheme(), blank, coef, intercept, classes, features)
     return _fill(blank, coef_=coef, intercept_=intercept, classes_=classes, **features)
 
@@ -136,7 +140,8 @@ def _export(model: LinearModel) -> Any:
 def _counterpart(model: LinearModel) -> Any:
     """Return the unfitted estimator of the same name and penalty."""
     public = next(kind for kind in type(model).__mro__ if kind.__module__ == "fastlr")
-    blank = getattr(linear_model, public.__name__.removesuffix("CV"))()
+    home = svm if public is LinearSVC else linear_model
+    blank = getattr(home, public.__name__.removesuffix("CV"))()
     defaults, own = blank.get_params(), vars(model)
     found = {name: own.get(f"{name}_", own.get(name, defaults.get(name))) for name in _SHARED}
     if isinstance(model, LogisticRegression) or hasattr(model, "C_"):

@@ -36,7 +36,8 @@ def column_transformer(encoding: Encoding) -> ColumnTransformer:
     import pandas as pd
 
     named = all(isinstance(label, str) for label in encoding.labels)
-    steps, examples = [], {}
+    steps = []
+    examples: dict[Any, Any] = {}
     for k, term in enumerate(encoding.terms):
         transformer, example = _transformer(term, encoding.fields.get(term.label), pd.NA)
         examples.setdefault(term.label, example)
@@ -50,7 +51,7 @@ def column_transformer(encoding: Encoding) -> ColumnTransformer:
     frame = pd.DataFrame({j: pd.Series(rows, dtype=rows.dtype) for j, rows in enumerate(columns)})
     if named:
         frame.columns = encoding.labels
-    whole = ColumnTransformer(steps, sparse_threshold=1.0, verbose_feature_names_out=False)
+    whole = ColumnTransformer(steps, sparse_threshold=1.0)
     whole.fit(frame)
     for k, term in enumerate(encoding.terms):
         if isinstance(term, Number) and term.fill is not None:
@@ -65,11 +66,11 @@ def _transformer(term: Term, field: Any, any_missing: Any) -> tuple[Any, Any]:
         refuse("crosses" if isinstance(term, Cross) else "hash_bits")
     if isinstance(term, Indicators):
         return _one_hot(term, field, any_missing)
+    as_floats = StandardScaler(with_mean=False, with_std=False)  # It turns None into NaN too.
     if isinstance(term, MissingFlag):
-        return MissingIndicator(features="all"), np.zeros(1)
+        return make_pipeline(as_floats, MissingIndicator(features="all")), np.zeros(1)
     if term.fill is None:
-        # This converts to floats and no more. Passing through would keep booleans as objects.
-        return StandardScaler(with_mean=False, with_std=False), np.zeros(1)
+        return as_floats, np.zeros(1)
     # The scaler comes first, since the imputer takes no booleans.
     imputer = SimpleImputer(strategy="constant", fill_value=(term.fill - term.mean) / term.scale)
     return make_pipeline(StandardScaler(), imputer), np.zeros(1)

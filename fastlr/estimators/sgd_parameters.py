@@ -57,7 +57,9 @@ average : bool or int
 batch_size : int
     The number of rows in a step.
 X : sparse matrix, array or data frame of shape (n_samples, n_features)
-    The features. CSR with float32 or float64 values is the fastest, and is not copied.
+    The features. CSR with float32 or float64 values is the fastest, and is not copied. Each
+    level of a frame's strings and categories gets an indicator. A stream's first batch must hold
+    or declare them all; otherwise hash them with `FrameEncoder`.
 sample_weight : array of shape (n_samples,)
     The weights of the rows in the mean loss. None gives all rows the same weight.
 coef_init : array, shaped like `coef_`

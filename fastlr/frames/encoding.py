@@ -76,6 +76,12 @@ class Encoding:
         terms = (term for term in self.terms if isinstance(term, Indicators) and term.width)
         return {term.label: slice(term.start, term.start + term.width) for term in terms}
 
+    def reference_levels(self) -> list[str]:
+        """Return the name of each level that has no column, and that others are measured from."""
+        terms = (term for term in self.terms if isinstance(term, Indicators) and term.has_reference)
+        fields: dict[Any, Any] = self.fields
+        return [fields[term.label].names()[0] for term in terms]
+
     def save(self) -> list[list[tuple[str, dict[str, Any]]]]:
         """Return arrays and plain values, so that a pickle names none of these classes."""
         return [list(map(_saved, parts)) for parts in (self.fields.values(), self.terms)]
@@ -85,7 +91,9 @@ class Encoding:
         return cls(*([_PARTS[kind](**state) for kind, state in parts] for parts in saved))
 
     def _by_rows(self, table: Table) -> Any:
-        indptr, indices, data = [0], [], []
+        indptr = [0]
+        indices: list[int] = []
+        data: list[float] = []
         for row in table.rows(self.labels):
             read = {label: field.read(row[label]) for label, field in self.fields.items()}
             entries: dict[int, float] = {}

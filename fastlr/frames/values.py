@@ -31,9 +31,12 @@ def as_level(value: Any, label: Any) -> Level:
     if isinstance(value, bool | bytes):
         return value
     if isinstance(value, Real | Decimal):
-        whole = math.isfinite(value) and value == math.floor(value)
-        return math.floor(value) if whole else float(value)
+        return _as_plain_number(value)
     return str(value)
+
+
+def _as_plain_number(value: Any) -> int | float:
+    return int(value) if math.isfinite(value) and value == int(value) else float(value)
 
 
 def as_number(value: Any, label: Any) -> float:

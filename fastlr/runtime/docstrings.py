@@ -13,7 +13,8 @@ _NAME_ALONE = re.compile(r"^\w+_$", re.MULTILINE)
 
 SHARED = """
 X : sparse matrix, array, data frame or Dask array of shape (n_samples, n_features)
-    The features. CSR with float32 or float64 values is the fastest, and is not copied.
+    The features. CSR with float32 or float64 values is the fastest, and is not copied. Each
+    level of a frame's strings and categories gets an indicator. A list of dicts serves as a frame.
 sample_weight : array of shape (n_samples,)
     A weight of k equals k copies of the row. None gives each row a weight of 1.
 offset : array of shape (n_samples,) or (n_samples, n_outputs), or 0
@@ -27,7 +28,7 @@ l1_ratio : float
     The share of L1 in the penalty: from 0, for L2 alone, to 1, for L1 alone.
 penalty_factor : array of shape (n_features,), mapping or pandas Series
     Multiplies each feature's penalty, as given. Zero leaves a feature unpenalised. Names
-    are matched to the columns of X, and all must be there.
+    are matched to the columns of X, and all must be there. Each goes to its column's levels.
 standardize : bool
     Penalise the coefficients of features scaled to unit variance. The coefficients that
     come back are in the units of X, and sparse data stays sparse.
@@ -70,8 +71,9 @@ requires_offset_ : bool
     Whether the model was fitted with an offset, and so needs one to predict.
 n_features_in_ : int
     The number of columns of X.
-feature_names_in_ : ndarray of shape (n_features,)
-    Their names, if X was a data frame whose names are all strings.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their names, if X was a data frame whose names are all strings. `feature_names_` then names
+    the columns of the encoded X, and so of `coef_`, such as "age" and "origin=JFK".
 """
 
 

@@ -191,3 +191,14 @@ def test_path_names_the_levels():
     model = fastlr.LogisticRegression(l1_ratio=1, tol=1e-12).fit(FRAME, Y)
     assert found.feature_names == model.feature_names_.tolist()
     assert_allclose(found[0].coef[6], model.coef_[0, 6], atol=1e-5)
+
+
+@pytest.mark.parametrize("y", [np.arange(120) % 3, np.column_stack([Y, Y[::-1]])])
+def test_exported_svm_of_many_classes_or_labels(y):
+    model = fastlr.LinearSVC().fit(FRAME, y)
+    assert_array_equal(fastlr.to_sklearn(model).predict(FRAME), model.predict(FRAME))
+
+
+def test_bounds_go_to_every_level():
+    model = fastlr.Ridge(bounds=({"plan": 0.25}, {"plan": 0.25})).fit(FRAME, Y)
+    assert np.flatnonzero(np.isclose(model.coef_, 0.25)).tolist() == [7, 8, 9]
