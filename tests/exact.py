@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse as sp
 
 DIGITS = Context(prec=120, Emin=-(10**15), Emax=10**15)
-ZERO, ONE = Decimal(0), Decimal(1)
+ZERO, ONE, TINY = Decimal(0), Decimal(1), Decimal("1e-900")
+BLURS = [Decimal(10) ** -k for k in (4, 6, 8, 10)]
 
 
 def exact(values):
@@ -18,7 +19,7 @@ class Exact:
 
     def __init__(
         self, X, y, loss, *, l1=0.0, l2=1.0, intercept=True, sample_weight=None, offset=None,
-        positive=False,
+        positive=False, bounds=(-np.inf, np.inf),
     ):  # fmt: skip
         X = X.toarray() if sp.issparse(X) else X
         n, p = X.shape
@@ -31,56 +32,81 @@ class Exact:
         self.l1, self.l2 = (
             exact(np.repeat(np.append(np.broadcast_to(s, p), 0), self.width)) for s in (l1, l2)
         )
-        self.positive = np.repeat(np.arange(p + 1) < p, self.width) & positive
+        lower = np.maximum(bounds[0], 0) if positive else bounds[0]
+        self.lower, self.upper = (
+            exact(np.repeat(np.append(np.broadcast_to(side, p), free), self.width))
+            for side, free in ((lower, -np.inf), (bounds[1], np.inf))
+        )
+        if loss == "poisson":
+            with localcontext(DIGITS):
+                self.saturated = np.array([[v and v * v.ln() - v] for v in self.y[:, 0]])
 
     def errors(self, fits):
         """Return each fit's `(F - F*) / F*`. The search for `F*` starts from the best of them."""
         with localcontext(DIGITS):
             tables = [np.vstack([np.atleast_2d(fit.coef).T, fit.intercept]) for fit in fits]
             points = [exact(table.ravel()) for table in tables]
+            assert all(((self.lower <= x) & (x <= self.upper)).all() for x in points)
             values = [self._evaluate(x)[0] for x in points]
-            least = self._minimum(points[int(np.argmin(values))])
-            return [float(value / least - 1) for value in values]
+            x = points[int(np.argmin(values))]
+            for blur in BLURS if self.loss == "hinge" else [ZERO]:
+                x = self._minimiser(x, blur)
+            least = min(self._evaluate(x)[0], *values)
+            return [float(value / (least or TINY) - 1) for value in values]
 
-    def _evaluate(self, x):
-        """Return the objective, and the rows' predictions."""
-        z = self.X @ x.reshape(-1, self.width) + self.offset
+    def _evaluate(self, x, blur=ZERO):
+        """Return the objective, and the rows' slopes and curvatures: for softmax, probabilities."""
+        z, y = self.X @ x.reshape(-1, self.width) + self.offset, self.y
+        signs = 2 * y - 1
         if self.loss == "squared":
-            losses, means = (z - self.y)[:, 0] ** 2 / 2, z
+            losses, slopes, curvatures = (z - y) ** 2 / 2, z - y, 0 * z + 1
+        elif self.loss == "poisson":
+            curvatures = np.exp(np.clip(z, -1000 * ONE, 10**6 * ONE))
+            losses, slopes = curvatures - y * z + self.saturated, curvatures - y
+        elif self.loss == "squared_hinge":
+            shortfalls = np.maximum(1 - signs * z, ZERO)
+            losses, slopes, curvatures = shortfalls**2, -2 * signs * shortfalls, 2 * (shortfalls > 0)
+        elif self.loss == "hinge":  # A hyperbola rounds off the kink.
+            shortfalls = 1 - signs * z
+            roots = np.sqrt(shortfalls**2 + blur**2 + TINY)
+            losses = (shortfalls + roots) / 2
+            slopes, curvatures = -signs * losses / roots, blur**2 / roots**3 / 2
         else:
             every = z if self.width > 1 else np.column_stack([z, 0 * z])
             top = every.max(axis=1)
             odds = np.exp(np.maximum(every - top[:, None], -1000 * ONE))
             totals = odds.sum(axis=1)
             logs = np.array([total.ln() for total in totals])
-            losses = logs + (top - (z * self.y).sum(axis=1))
+            losses = logs + (top - (z * y).sum(axis=1))
             means = (odds / totals[:, None])[:, : self.width]
-        return self.weights @ losses + self.l1 @ abs(x) + self.l2 @ x**2 / 2, means
+            slopes, curvatures = means - y, means if self.width > 1 else means * (1 - means)
+        value = self.weights @ losses.ravel() + self.l1 @ abs(x) + self.l2 @ x**2 / 2
+        return value, slopes, curvatures
 
-    def _minimum(self, x):
+    def _minimiser(self, x, blur):
         """Run Newton's method, with each model minimised by the active-set method."""
-        value, means = self._evaluate(x)
+        value, slopes, curvatures = self._evaluate(x, blur)
         for _ in range(100):
-            gradient = (self.X.T @ (self.weights[:, None] * (means - self.y))).ravel() + self.l2 * x
-            step = self._model_minimum(self._hessian(means), gradient, x) - x
+            gradient = (self.X.T @ (self.weights[:, None] * slopes)).ravel() + self.l2 * x
+            step = self._model_minimum(self._hessian(curvatures), gradient, x) - x
             for _ in range(100):
-                trial, means = self._evaluate(x + step)
+                trial, slopes, curvatures = self._evaluate(x + step, blur)
                 if trial <= value:
                     break
                 step = step / 4
             else:
                 break
             x, gain, value = x + step, value - trial, trial
-            if gain <= value * Decimal("1e-22"):
+            if gain <= value * max(Decimal("1e-22"), blur / 10**4):
                 break
-        return value
+        return x
 
-    def _hessian(self, means):
+    def _hessian(self, curvatures):
         size, width = self.X.shape[1], self.width
         hessian = np.empty((size, width, size, width), object)
         for c in range(width):
             for d in range(c + 1):
-                rows = ONE if self.loss == "squared" else means[:, c] * (int(c == d) - means[:, d])
+                rows = curvatures[:, c] * (int(c == d) - curvatures[:, d] if width > 1 else 1)
                 hessian[:, c, :, d] = hessian[:, d, :, c] = (
                     self.X.T * (self.weights * rows) @ self.X
                 )
@@ -90,29 +116,33 @@ class Exact:
         )
 
     def _model_minimum(self, hessian, gradient, origin):
-        x, kinked = origin.copy(), (self.l1 > 0) | self.positive
-        signs = np.sign(origin) * kinked
+        x, signs = origin.copy(), np.sign(origin) * (self.l1 > 0)
+        moving = ((x != 0) | (self.l1 == 0)) & (x > self.lower) & (x < self.upper)
         for _ in range(20 * len(x)):
-            active = np.flatnonzero((signs != 0) | ~kinked)
+            active = np.flatnonzero(moving)
             slopes = gradient + hessian @ (x - origin) + self.l1 * signs
             step = np.full(len(x), ZERO)
             step[active] = -_solve(hessian[np.ix_(active, active)], slopes[active])
-            blocked = np.flatnonzero((x + step) * signs < 0)
+            low = np.where(signs > 0, np.maximum(self.lower, ZERO), self.lower)
+            high = np.where(signs < 0, np.minimum(self.upper, ZERO), self.upper)
+            ends = np.clip(x + step, low, high)
+            blocked = np.flatnonzero(moving & (ends != x + step))
             if len(blocked):
-                first = blocked[np.argmin(-x[blocked] / step[blocked])]
-                x = x - x[first] / step[first] * step
-                x[first], signs[first] = ZERO, 0
+                lengths = (ends - x)[blocked] / step[blocked]
+                first = blocked[np.argmin(lengths)]
+                x = x + lengths.min() * step
+                x[first], moving[first] = ends[first], False
                 continue
             x = x + step
-            slopes = gradient + hessian @ (x - origin)
-            violations = np.where(self.positive, -slopes, abs(slopes)) - self.l1 * (
-                1 + ONE / 10**30
-            )
-            violations[active] = ZERO
+            slopes, spare = gradient + hessian @ (x - origin), self.l1 / 10**30
+            up = np.where(x < self.upper, -slopes - np.where(x < 0, -self.l1, self.l1), ZERO)
+            down = np.where(x > self.lower, slopes - np.where(x > 0, -self.l1, self.l1), ZERO)
+            violations = np.where(moving, ZERO, np.maximum(up, down) - spare)
             worst = np.argmax(violations)
             if violations[worst] <= 0:
                 break
-            signs[worst] = -np.sign(slopes[worst])
+            moving[worst] = True
+            signs[worst] = np.sign(x[worst] or -slopes[worst]) * (self.l1[worst] > 0)
         return x
 
 

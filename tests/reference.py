@@ -17,7 +17,9 @@ def draw_targets(X, loss, rng, n_classes=3):
     scores = (scores - scores.mean(axis=0)) / scores.std(axis=0) + 0.3
     if loss == "squared":
         return scores[:, 0] + rng.normal(size=len(scores))
-    if loss == "logistic":
+    if loss == "poisson":
+        return rng.poisson(np.exp(scores[:, 0])).astype(float)
+    if loss in ("logistic", "squared_hinge", "hinge"):
         return (rng.random(len(scores)) < expit(scores[:, 0])).astype(float)
     return np.argmax(scores + rng.gumbel(size=scores.shape), axis=1).astype(float)
 

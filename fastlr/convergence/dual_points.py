@@ -52,9 +52,9 @@ def certify_point(
         return found
 
     # A solver can neither sum a gradient exactly, nor move a coefficient by less than its last bit.
-    norms = np.sqrt(point.moments.diagonal[:-1])
-    last_bits = EPSILON * norms * np.abs(point.table[:-1]).max(axis=1)
-    limits = ATTAINABLE * sums.magnitudes[:-1] + norms * last_bits.sum()
+    norms = np.sqrt(point.moments.diagonal)
+    last_bits = EPSILON * norms * np.abs(point.table).max(axis=1)
+    limits = (ATTAINABLE * sums.magnitudes + norms * last_bits.sum())[:-1]
     noisy = rounding.noise_costs(problem.penalty, point.table, limits, primal.value) > allowance
     if not (noisy.any() and _others_pass(point, sums.gradient, noisy, primal.value, tol)):
         return found
@@ -64,7 +64,7 @@ def certify_point(
     if found.passes(tol):
         return found
     limiting = (noisy & ~problem.penalty.unpenalised()[:-1]) | (
-        last_bits**2 > allowance / len(norms)
+        last_bits[:-1] ** 2 > allowance / len(norms)
     )
     limiting[hidden] = True
     return found._replace(limiting_features=tuple(np.flatnonzero(limiting).tolist()))
@@ -116,7 +116,7 @@ def _primal(point: Point, rows: Shards, tol: float) -> tuple[Shards, Primal]:
         else:
             rows = rescored.apply(lambda pair: pair[1]._replace(primal=pair[0].rows))
         value, error = loss + problem.penalty.value(point.table), math.sqrt(squared_error)
-    return rows, Primal(problem.penalty, point.table, value, error, value_error, problem.rounding)
+    return rows, Primal(problem.penalty, point.table, value, error, value_error, problem.excused)
 
 
 def _others_pass(point: Point, gradient: Array, noisy: Array, value: float, tol: float) -> bool:

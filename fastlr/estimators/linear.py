@@ -97,7 +97,7 @@ class LeastSquares(LinearRegressor, Summarized):
         starts = warm_starts(self, np.ones(count, bool), A.shape[1], count)
         task = Task(A, table, "squared", l1, l2, sample_weight, offset)
         fits = solve_targets(task, options, starts)
-        warn_of_trouble(fits, options.tol, names=features.get("feature_names_"))
+        warn_of_trouble(fits, options.tol, names=None if A.on_cluster else A.feature_names)
         attributes = fitted_attributes(fits) | self._own_attributes(fits, total_weight)
         if count == 1 and (targets.ndim == 1 or not isinstance(self, LinearRegression)):
             attributes["coef_"] = attributes["coef_"][0]

@@ -136,7 +136,7 @@ class PoissonRegressor(LinearRegressor, Summarized):
         )
         [start] = warm_starts(self, np.ones(1, bool), A.shape[1], 1) or [None]
         fit = solve_alone(task, options, start)
-        warn_of_trouble([fit], options.tol, names=features.get("feature_names_"))
+        warn_of_trouble([fit], options.tol, names=None if A.on_cluster else A.feature_names)
         own = {"coef_": fit.coef, "intercept_": fit.intercept, "n_iter_": fit.n_iter}
         attributes = fitted_attributes([fit]) | own
         return self._commit(**features, **attributes, requires_offset_=offset is not None)

@@ -108,8 +108,13 @@ class Problem:
 
     @property
     def rounding(self) -> float:
-        """An excess of the objective that counts as none, so that exact fits converge."""
+        """An objective that is as good as zero, so that exact fits converge."""
         return self.data.exact_fit(self.loss)
+
+    @property
+    def excused(self) -> float:
+        """An excess that counts as none. Targets that cannot be centred would excuse too much."""
+        return self.rounding if self.loss.translation_invariant else 0.0
 
     def with_penalty(self, penalty: Penalty) -> "Problem":
         return replace(self, penalty=penalty)

@@ -8,6 +8,7 @@ A row is set aside while its multiplier is at a bound, and its score is further 
 scores now move. Such rows are looked at again whenever the others' gap has shrunk enough.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,10 +28,14 @@ from fastlr.runtime.types import TINY, Array
 MULTIPLIER, SIGN, WEIGHT, GOAL, STEP = range(5)
 FIELDS = 8
 
-RELAXATION = 1.3  # Steps are stable below 2.
-INTERCEPT_SHARE = 0.05  # The intercept adds this share to the mean squared norm of a row.
-SAFE_SLACK = 2.0  # A row is set aside at this many times the typical violation from the margin.
-SHRINKAGE = 0.03  # An iteration ends when the gap has shrunk by this factor,
+RELAXATION = 1.4  # Steps are stable below 2.
+INTERCEPT_SHARE = 0.01  # The intercept adds this share to the mean squared norm of a row.
+SAFE_SLACK = 0.7  # A row is set aside at this many times the typical violation from the margin.
+# Rows that are nearly alike trade their multipliers slowly, and are soon all that is left of the
+# gap. So rows at this many times the typical violation get extra visits, up to a share of a sweep.
+OUTLYING, EXTRA_SHARE = 3.0, 0.5
+MIN_EXTRA_VISITS, MAX_EXTRA_VISITS = 20, 200
+SHRINKAGE = 0.05  # An iteration ends when the gap has shrunk by this factor,
 MAX_PASSES, MAX_SWEEPS = 8, 200  # or after the work of so many passes, or so many sweeps.
 
 
@@ -74,18 +79,28 @@ class _Descent:
 
     def sweep(self, order: Array) -> tuple[float, Array]:
         """Return these rows' gap as they were visited, and those that are not to be set aside."""
-        X, w = self._problem.samples.X, self.coefficients
-        steps = self._scale, self._inverses, self._intercept_step
-        sums, kept, n_kept = np.zeros(3), np.empty_like(order), 0
-        safe = SAFE_SLACK * self._violation
-        for chunk in chunks(self._shuffler.shuffle(order), X, 1):
-            n_kept += _sweep(X, chunk, w, *steps, self.rows, safe, kept[n_kept:], sums)
-        gap, squares, n_moved = sums
-        self._violation = np.sqrt(squares / max(n_moved, 1))
+        gap, violations = self._visit(self._shuffler.shuffle(order))
+        kept = order[violations >= -SAFE_SLACK * self._violation]
+        moved = np.maximum(violations, 0)
+        self._violation = math.sqrt(moved @ moved / max(np.count_nonzero(moved), 1))
+        outlying = order[violations > OUTLYING * self._violation]
+        n_visits = min(int(EXTRA_SHARE * len(kept) / max(len(outlying), 1)), MAX_EXTRA_VISITS)
+        if n_visits >= MIN_EXTRA_VISITS:
+            self._visit(np.tile(outlying, n_visits))
+        w = self.coefficients
         held = w[-1] - self._centre
         self._centre = w[-1]
         w[-1] += held
-        return gap, kept[:n_kept]
+        return gap, kept
+
+    def _visit(self, order: Array) -> tuple[float, Array]:
+        X, violations = self._problem.samples.X, np.empty(len(order))
+        state = self.coefficients, self._scale, self._inverses, self._intercept_step, self.rows
+        gap, start = 0.0, 0
+        for chunk in chunks(order, X, 1):
+            gap += _visit(X, chunk, *state, violations[start:])
+            start += len(chunk)
+        return gap, violations
 
     def dual_value(self) -> float:
         """Return about the dual objective, which is near the optimum long before the gap closes."""
@@ -100,7 +115,7 @@ def _add(j: Any, x: float, amount: float, inverses: Array | None, w: Array) -> N
 
 
 @kernel
-def _sweep(
+def _visit(
     X: Layout,
     order: Array,
     w: Array,
@@ -108,16 +123,10 @@ def _sweep(
     inverses: Array | None,
     intercept_step: float,
     rows: Array,
-    safe: float,
-    kept: Array,
-    sums: Array,
-) -> int:
-    """List the rows to keep, and return their number.
-
-    Add to `sums` the rows' gap, their squared violations, and how many had one.
-    """
-    ones, n_kept = X.n_columns, 0
-    gap = squares = n_moved = 0.0
+    violations: Array,
+) -> float:
+    """Return the rows' gap. Record each distance from the margin, as negative if it is allowed."""
+    ones, gap = X.n_columns, 0.0
     for position in range(len(order)):
         i = next_row(X, order, position, rows)
         start, stop = span(X, i)
@@ -128,19 +137,12 @@ def _sweep(
         old, sign, weight = rows[i, MULTIPLIER], rows[i, SIGN], rows[i, WEIGHT]
         shortfall = rows[i, GOAL] - sign * (score + w[ones])
         room = weight - old if shortfall > 0 else old
-        if room > 0 or abs(shortfall) < safe:
-            kept[n_kept] = i
-            n_kept += 1
+        violations[position] = abs(shortfall) if room > 0 else -abs(shortfall)
         if room > 0:
             gap += room * abs(shortfall)
-            squares += shortfall * shortfall
-            n_moved += 1
             new = min(max(old + rows[i, STEP] * shortfall, 0.0), weight)
             rows[i, MULTIPLIER] = new
             change = sign * (new - old)
             w[ones] += intercept_step * change
             walk(X, i, coming_row(order, position), _add, (scale * change, inverses, w))
-    sums[0] += gap
-    sums[1] += squares
-    sums[2] += n_moved
-    return n_kept
+    return gap

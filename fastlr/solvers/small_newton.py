@@ -99,6 +99,8 @@ def _newton(
     curved = True
     for step in range(MAX_STEPS):
         value = _linearise(rows, loss, x, curved, sums, row, terms)
+        if not value < np.inf:
+            return 0
         decrease = 0.0
         for count in range(1, MAX_SWEEPS + 1):
             gain = abs(sweep_gram(penalty, x, order, sums, sums[-1]))

@@ -69,6 +69,8 @@ def draw_dirty(kind, loss, penalty, seed):
     y = draw_targets(X, loss, rng)
     if loss == "softmax" and penalty in ("l2", "l1") and rng.random() < 0.5:
         y[-1] = 3  # a rare class
+    if loss == "poisson":
+        y = [y, y, 1e-9 * y, rng.poisson(1e13 * (1 + 1e-6 * y)).astype(float)][rng.integers(4)]
     X = KINDS[kind](rng, X)
     strengths = 10.0 ** rng.uniform(-2, 1) * np.ones(N_COLUMNS)
     strengths[:2] *= penalty != "some unpenalised"
@@ -92,3 +94,10 @@ def draw_dirty(kind, loss, penalty, seed):
     if rng.random() < 0.2:
         problem["offset"] = rng.normal(size=(N_ROWS, int(y.max()) + 1 if loss == "softmax" else 1))
     return problem
+
+
+def draw_bounds(seed):
+    """Return limits of every kind: absent, one-sided, around zero, excluding zero, and equal."""
+    kinds = [(-np.inf, np.inf), (0, np.inf), (-np.inf, 0), (-0.1, 0.2), (0.3, np.inf)]
+    kinds += [(-0.6, -0.4), (0.25, 0.25), (0, 0), (-np.inf, 0.05)]
+    return tuple(np.random.default_rng(seed).permutation(kinds)[:N_COLUMNS].T)
