@@ -63,6 +63,7 @@ class PredictorCorrector:
 def pays(problem: Problem, last: Solution, ratio: float) -> bool:
     """Whether to take a step from `last` to `ratio` times its strength this way."""
     suits = problem.shape[1] == 1 and problem.has_l1 and last.status == "converged"
+    suits &= not problem.loss.jump  # A loss with a kink has no curvature to model.
     if not (suits and LEAST_RATIO <= ratio < 1 and problem.data.by_columns):
         return False
     entries = problem.data.by_columns.counts()[last.rows].sum(dtype=float)
@@ -212,8 +213,10 @@ class _Model:
         dual = Dual(gradient * is_feature[:, None], noise[:, None], self._row_gap, imbalance)
         intercept_error = rounding.intercept_rounding(problem, features, table)
         size = largest(table) if len(table) else 0.0
-        score_error = rounding.crude_score_error(problem, size, 0, intercept_error)
-        primal = Primal(penalty, table, value, score_error, exact_fit=problem.rounding)
+        _, y, weights, _ = problem.samples
+        curvature = float(problem.loss.max_curvatures(y, weights, self._curvatures).sum())
+        score_error = rounding.crude_score_error(problem, size, 0, intercept_error, curvature)
+        primal = Primal(penalty, table, value, score_error, exact_fit=problem.excused)
         # The columns that were not read are below the threshold, so this keeps them feasible.
         if threshold + 2 * distance * self._screening.rates.max() <= strength:
             found = certify(primal, dual, self._tol)

@@ -45,8 +45,11 @@ def needs_caution(start: Point) -> bool:
 
 
 def _typical_slope(point: Point) -> float:
-    """Return the root mean square of the objective's slope in the coefficients that are in use."""
-    features, classes = np.nonzero(point.table[:-1])
+    """Return the root mean square of the objective's slope in the coefficients that can move."""
+    table, (_, _, lower, upper) = point.table[:-1], point.problem.penalty.take(slice(-1))
+    features, classes = np.nonzero(
+        (table != 0) & (table > lower[:, None]) & (table < upper[:, None])
+    )
     signs = np.sign(point.table[features, classes])
     slopes = point.gradient[features, classes] + point.problem.penalty.l1[features] * signs
     return float(np.sqrt(slopes @ slopes / max(len(slopes), 1)))
