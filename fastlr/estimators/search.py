@@ -40,7 +40,8 @@ FAR_PAST = 1e-10
 KEPT_COEFFICIENTS = 2**23  # 100 MB; beyond this, starting the last fit does not repay keeping them
 # With fewer entries in X the whole grid takes a moment, and its scores are too noisy to stop on.
 LEAST_TO_STOP = 20_000
-ROUND = 0.2  # decades that the folds advance between two looks at their scores
+PROBE = 1 / 3  # decades, and so just beyond `cv.PAST_BEST`
+ROUND = 0.1  # decades that the folds advance between two looks at their scores
 
 # One fold's fit at one point of the grid. A fold that is left out has None and NaN.
 _TRIAL = np.dtype(
@@ -218,19 +219,56 @@ class Search(ABC):
 
     def _search(self) -> bool:
         """Fill `trials`, strongest first. Return whether the best value is known to be inside."""
-        order = np.argsort(-self.strengths(self.grid[0], self.weights), kind="stable")
         is_large = n_entries(self.A.layout) >= LEAST_TO_STOP
         self.may_stop = self.is_count and is_large and not self.keeps_fits
         progress = progress_bar(self.options.verbose, "fit", len(self.folds) * self.grid.size)
-        with progress as self._advance, self.open_folds() as fit_places:
-            for first in range(0, len(order), self.stride):
-                done = first + self.stride
-                fit_places(order[first:done])
-                self._forget_losers()
-                if self.may_stop and done < len(order) and self._has_turned(done):
-                    self.grid, self.trials = self.grid[:, :done], self.trials[:, :, :done]
-                    return self._extend_grid(fit_places, ends=(0,))
-            return self.is_count and self._extend_grid(fit_places, ends=(-1, 0))
+        with progress as self._advance, self.open_folds() as self._fit_places:
+            if self.is_count:
+                return self._extend_grid()
+            order = np.argsort(-self.strengths(self.grid[0], self.weights), kind="stable")
+            self._fit_places(order)
+            return False
+
+    def _descend(self, done: int) -> bool:
+        """Fit a count's grid from this place on. Return whether the score turned, which ends it."""
+        while done < self.grid.shape[1]:
+            places = np.arange(done, min(done + self.stride, self.grid.shape[1]))
+            self._fit_places(places)
+            self._forget_losers()
+            done += len(places)
+            if self.may_stop and (self._ends_at(done) or self._ends_at_probe(done)):
+                return True
+        return False
+
+    def _ends_at(self, done: int) -> bool:
+        if has_turned := self._has_turned(done):
+            self.grid, self.trials = self.grid[:, :done], self.trials[..., :done]
+        return has_turned
+
+    def _ends_at_probe(self, done: int) -> bool:
+        """Where the gains of a coarse L1 grid slow down, look for the turn a short step ahead.
+
+        The next strength would cost several times as much. A probe that shows no turn is dropped,
+        so it is never chosen, and only serves to start that strength.
+        """
+        if not (3 <= done < self.grid.shape[1] and self.ratios.any()):
+            return False
+        decades = np.abs(np.log10(self.grid[:, done] / self.grid[:, done - 1]))
+        means, _ = cv.mean_and_error(-self.trials["loss"][..., done - 3 : done])
+        earlier, latest = np.diff(means).T
+        if not ((decades > 2 * PROBE) & (latest < earlier)).all():
+            return False
+        whole = self.grid, self.trials
+        self._insert(done, self.grid[:, [done - 1]] * self.weaker**PROBE)
+        self._fit_places(np.array([done]))
+        if self._ends_at(done + 1):
+            return True
+        self.grid, self.trials = whole
+        return False
+
+    def _insert(self, at: int, values: Array) -> None:
+        self.grid = np.hstack([self.grid[:, :at], values, self.grid[:, at:]])
+        self.trials = np.dstack([self.trials[..., :at], self._blank(values), self.trials[..., at:]])
 
     @contextmanager
     def open_folds(self) -> Iterator[Callable[[Array], None]]:
@@ -272,7 +310,8 @@ class Search(ABC):
             model = self.model_at(self.grid[r, k], self.ratios[r], [fit])
             score = apply_scorer(self.scorer, model, *self.held_out(self.splits[f][1]))
         n_nonzero = fit.n_features_in_use
-        room = KEPT_COEFFICIENTS / (len(self.folds) * len(self.ratios) * self.stride)
+        n_held = self.stride if self.is_count else self.grid.shape[1]
+        room = KEPT_COEFFICIENTS / (len(self.folds) * len(self.ratios) * n_held)
         if len(fit.values) > room and not self.keeps_fits:
             fit = fit.emptied()
         self.trials[f, r, k] = fit, loss, score, n_nonzero, fit.rest.n_iter
@@ -314,20 +353,20 @@ class Search(ABC):
         weights = None if self.sample_weight is None else self.weights[rows]
         return self.matrix[rows], self.y[rows], weights, None if offset is None else offset[rows]
 
-    def _extend_grid(self, fit_places: Callable[[Array], None], ends: tuple[int, ...]) -> bool:
-        """Add a decade at a time to each of these ends that is open. Return whether all closed."""
+    def _extend_grid(self) -> bool:
+        """Fit the grid, and add a decade at a time to each open end. Return whether both closed."""
         factors = self._next_decade()
+        has_turned = self._descend(0)
         for _ in range(MAX_EXTENSIONS):
-            end = next(filter(self._is_open, ends), None)
-            if end is None:
+            if not has_turned and self._is_open(-1):
+                done = self.grid.shape[1]
+                self._insert(done, self.grid[:, -1:] * factors)
+                has_turned = self._descend(done)
+            elif self._is_open(0):
+                self._insert(0, self.grid[:, :1] / factors[:, ::-1])
+                self._fit_places(np.arange(factors.shape[1]))
+            else:
                 return True
-            values = self.grid[:, -1:] * factors if end else self.grid[:, :1] / factors[:, ::-1]
-            at = self.grid.shape[1] if end else 0
-            self.grid = np.hstack([self.grid[:, :at], values, self.grid[:, at:]])
-            parts = self.trials[..., :at], self._blank(values), self.trials[..., at:]
-            self.trials = np.dstack(parts)
-            fit_places(at + np.arange(values.shape[1]))
-            self._forget_losers()
         return False
 
     def _next_decade(self) -> Array:

@@ -31,7 +31,7 @@ ROUNDING = 1e-10  # of a score; where it is constant, its range is only this
 SLOPE_SPAN = 0.5  # decades over which a slope is measured, since a score such as accuracy has steps
 # A search stops once the score is so many decades past its best, and has fallen by this share of
 # itself and by so many standard errors of the folds' own falls.
-PAST_BEST, LEAST_FALL, FALL_ERRORS = 0.4, 2e-3, 3
+PAST_BEST, LEAST_FALL, FALL_ERRORS = 0.3, 2e-3, 3
 COMMON_ROWS, COMMON_SHARE = 100, 0.01  # A column stored in so many rows, or this share, is common.
 
 

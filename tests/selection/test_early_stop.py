@@ -33,8 +33,9 @@ def test_it_is_the_head_of_the_whole_search(monkeypatch, model, y):
     assert count < whole.scores_.shape[-1]
     for name in ("alpha_", "alpha_min_", "alpha_1se_", "l1_ratio_"):
         assert short[name] == getattr(whole, name)
-    assert_array_equal(short["alphas_"], whole.alphas_[..., :count])
-    assert_allclose(short["scores_"], whole.scores_[..., :count], rtol=1e-3)
+    shared = slice(count - 1)  # The last strength may be a short step past the grid's.
+    assert_array_equal(short["alphas_"][..., shared], whole.alphas_[..., shared])
+    assert_allclose(short["scores_"][..., shared], whole.scores_[..., shared], rtol=1e-3)
 
 
 def test_a_list_and_stored_paths_are_computed_in_full():
