@@ -109,6 +109,7 @@ class Summarized(LinearModel):
             float(np.ravel(self.intercept_)[0]) if self.fit_intercept else None,
             self._feature_names(feature_names, A.shape[1]),
             {str(label): part for label, part in self._categorical_terms().items()},
+            self._encoding.reference_levels() if self._encoding else [],
             getattr(self, "converged_", True),
             objection,
         )

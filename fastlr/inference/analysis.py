@@ -33,6 +33,7 @@ class Estimate(NamedTuple):
     intercept: float | None
     names: list[str]
     categorical: Mapping[str, slice]  # each such column's part of `coef`
+    reference_levels: list[str]
     converged: bool
     objection: str | None  # why it does not maximise the likelihood, if it is known not to
 
@@ -96,6 +97,7 @@ def summarize(
         log_likelihood=likelihood,
         deviance=deviance,
         null_deviance=null_deviance,
+        reference_levels=estimate.reference_levels,
         collinear=list(found.collinear),
         separated=list(found.separated),
         notes=notes,

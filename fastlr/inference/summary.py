@@ -55,6 +55,8 @@ class Summary:
         Tests against the null model. Each has `statistic`, `df`, `distribution` and `p_value`.
     joint_tests : dict of JointTest
         Wald's test of each categorical column.
+    reference_levels : list of str
+        The level of each categorical column that its other levels are compared with.
     collinear, separated : list of str
         The terms that the data do not determine, and those whose estimate is infinite.
     notes : list of str
@@ -83,6 +85,7 @@ class Summary:
     log_likelihood: float
     deviance: float
     null_deviance: float
+    reference_levels: list[str]
     collinear: list[str]
     separated: list[str]
     notes: list[str]

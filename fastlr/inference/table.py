@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlr.inference import figures
 from fastlr.inference.joint import JointTest
-from fastlr.inference.names import shorten
+from fastlr.inference.names import listing, shorten
 from fastlr.runtime.text import printable
 from fastlr.runtime.types import Array
 
@@ -111,6 +111,8 @@ def _is_among(names: Array, chosen: list[str]) -> Array:
 def _page(summary: Any) -> Page:
     rows, key = shown_rows(summary)
     tables, notes = [_coefficients(summary, rows)], summary.notes
+    if summary.reference_levels:
+        notes = [f"Reference levels: {listing(summary.reference_levels)}.", *notes]
     if key:
         shown = (
             f"Showing the {len(rows)} of {len(summary.coef):,} terms with the largest |{key}|; "

@@ -212,7 +212,8 @@ def test_each_categorical_column_has_a_joint_test(loss):
     for name, test in ours.joint_tests.items():
         figures = expected.loc[name, ["statistic", "pvalue", "df_constraint"]].astype(float)
         assert_allclose([test.statistic, test.p_value, test.df], figures, rtol=1e-6)
-    assert str(ours).splitlines()[-1].split()[:2] == ["arm", "2"]
+    assert str(ours).splitlines()[-3].split()[:2] == ["arm", "2"]
+    assert str(ours).endswith("Reference levels: site=a, arm=drug.")
 
 
 def test_a_joint_test_needs_enough_clusters():
