@@ -19,6 +19,7 @@ from fastlr.validation.frames import listing
 from fastlr.validation.values import check_flag, check_integer
 
 MAX_HASH_BITS = 30  # The numbers' columns come after the hashed ones, and all must be below 2^31.
+MAX_NAMED_BITS = 20  # A notebook asks for all the names each time that it shows an encoder.
 DASK_ROWS = 200_000  # So many rows of a Dask frame give its means, scales and bins.
 
 _ENTRIES = """
@@ -150,6 +151,8 @@ class FrameEncoder(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None
             Such as "age", "age is missing", "origin=JFK" and "origin=JFK & dest=LAX".
         """
         encoding = self._fitted()
+        if self.hash_bits is not None and self.hash_bits > MAX_NAMED_BITS:
+            raise AttributeError(f"Over 2**{MAX_NAMED_BITS} hashed columns are too many to name.")
         if input_features is None:
             return encoding.names()
         if len(input_features) != len(encoding.labels):
@@ -164,7 +167,7 @@ class FrameEncoder(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None
     @property
     def feature_names_(self) -> Array:
         """A name for each column of the matrix."""
-        return self._fitted().names()
+        return self.get_feature_names_out()
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Accept scikit-learn's setting. The output is sparse, and so can be no data frame."""

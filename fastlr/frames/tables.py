@@ -139,6 +139,8 @@ class Frame(Table):
 
     def __init__(self, X: Any) -> None:
         super().__init__()
+        if not hasattr(X, "__len__"):
+            raise TypeError(f"X is a {type(X).__name__}, whose rows are not in memory. Collect it.")
         self.native, self.n_rows = X, len(X)
         self.labels = np.asarray(column_labels(X)).tolist()
         if len(set(self.labels)) < len(self.labels):
@@ -181,6 +183,9 @@ class Frame(Table):
         # The categories of polars are shared among columns, in the order in which it met them.
         if column.dtype != nw.Categorical or column.implementation.is_polars():
             return []
+        if hasattr(getattr(column.to_native(), "dtype", None), "pyarrow_dtype"):
+            # pandas cannot list the categories of a column that it holds as an Arrow dictionary.
+            column = nw.from_arrow(column.alias("").to_frame(), backend="pyarrow").get_column("")
         return [as_level(value, label) for value in column.cat.get_categories().to_list()]
 
     def _column(self, label: Any) -> Any:
@@ -194,11 +199,16 @@ class Frame(Table):
 
     def _factorize(self, label: Any) -> tuple[list[Any], Array]:
         column = self._column(label)
-        if hasattr(self.native, "iloc"):  # narwhals has no `factorize`, which is five times faster.
-            codes, distinct = column.to_native().factorize()
+        # narwhals has no `factorize`. Where a library has, it takes one pass instead of several.
+        native = column.to_native()
+        if hasattr(native, "factorize"):
+            codes, distinct = native.factorize()
             values = distinct.to_numpy(object).tolist()
         elif column.dtype in _UNTYPED or column.dtype == nw.Decimal:
             return super()._factorize(label)
+        elif hasattr(native, "dictionary_encode") and column.dtype != nw.Categorical:
+            encoded = native.dictionary_encode().combine_chunks()
+            values, codes = encoded.dictionary.to_pylist(), encoded.indices.fill_null(-1).to_numpy()
         else:
             values = [value for value in column.unique().to_list() if value is not None]
             codes = np.full(self.n_rows, -1)

@@ -37,6 +37,10 @@ def _polars(dtype):
     return lambda data: pl.DataFrame(data).cast(dict.fromkeys(TEXT, dtype))
 
 
+def _on_arrow(table):
+    return table.to_pandas(types_mapper=pd.ArrowDtype)
+
+
 def _arrow_dictionaries(data):
     """Each chunk has a dictionary of its own."""
     table = pa.table(data)
@@ -57,16 +61,18 @@ SORTED = {
     "pandas objects": lambda data: pd.DataFrame(data, dtype=object),
     "pandas categories": _pandas("category"),
     "pandas nullable": lambda data: pd.DataFrame(data).convert_dtypes(),
-    "pandas on Arrow": lambda data: pa.table(data).to_pandas(types_mapper=pd.ArrowDtype),
+    "pandas on Arrow": lambda data: _on_arrow(pa.table(data)),
     "polars": pl.DataFrame,
     "polars categories": _polars(pl.Categorical),
     "Arrow": pa.table,
+    "Arrow chunks": lambda data: pa.concat_tables([pa.table(data)[:2], pa.table(data)[2:]]),
     "Arrow batch": pa.record_batch,
     "dicts": records,
 }
 LIBRARIES = SORTED | {
     "polars enums": _polars(pl.Enum([*filter(None, CITIES), "", "Oslo", *PLANS])),
     "Arrow dictionaries": _arrow_dictionaries,
+    "pandas on Arrow dictionaries": lambda data: _on_arrow(_arrow_dictionaries(data)),
 }
 
 

@@ -7,6 +7,8 @@ from hashlib import blake2b
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
@@ -185,3 +187,14 @@ def test_names_inside_a_column_transformer():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         FrameEncoder(**options).fit(FRAME)
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_ids_too_large_for_a_float_stay_apart(make):
+    ids = np.array([2**63 + 1, 2**63 + 2] * 10, np.uint64)
+    X = FrameEncoder(categorical=["id"]).fit_transform(make({"id": ids}))
+    assert X.indices.tolist() == [0, 1] * 10
+
+
+def test_a_wide_hash_is_not_named():
+    assert not hasattr(FrameEncoder(hash_bits=21).fit(FRAME), "feature_names_")
