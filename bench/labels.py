@@ -19,15 +19,15 @@ C = 10.0
 N_WORDS, N_HASHED = 30_000, 2**20
 
 
-def tagged_documents(n_rows, n_labels):
+def tagged_documents(n_rows, n_labels, n_columns=N_WORDS):
     """Return hashed tf-idf rows, and labels that run from common to rare."""
     rng = np.random.default_rng(0)
     counts = word_counts(rng, n_rows, N_WORDS)
     by_frequency = np.argsort(-counts.getnnz(axis=0), kind="stable")
     words = by_frequency[np.linspace(50, 3000, n_labels).astype(int)]
     rest = sp.csr_matrix(tfidf(counts[:, np.setdiff1d(by_frequency, words)]))
-    hashes = rng.choice(N_HASHED, N_WORDS, replace=False).astype(np.int32)
-    X = sp.csr_matrix((rest.data, hashes[rest.indices], rest.indptr), (n_rows, N_HASHED))
+    hashes = rng.choice(n_columns, N_WORDS, replace=False).astype(np.int32)
+    X = sp.csr_matrix((rest.data, hashes[rest.indices], rest.indptr), (n_rows, n_columns))
     return X.sorted_indices(), (counts[:, words] > 0).astype(int)
 
 
@@ -43,7 +43,9 @@ def race(X, Y, l1_ratio):
     ours.fit(X, Y[:, :2])  # Compiling is not timed.
     seconds, _ = stopwatch(ours.fit, X, Y)
     peer = LogisticRegression(C=C, l1_ratio=l1_ratio, solver="liblinear", dual=not l1_ratio)
-    peer_seconds, theirs = stopwatch(OneVsRestClassifier(peer, n_jobs=-1).fit, X, Y)
+    each_label = OneVsRestClassifier(peer, n_jobs=-1)
+    each_label.fit(X, Y[:, :2])  # Nor is starting its processes.
+    peer_seconds, theirs = stopwatch(each_label.fit, X, Y)
     coef = sp.vstack([sp.csr_array(each.coef_) for each in theirs.estimators_])
     intercept = np.ravel([each.intercept_ for each in theirs.estimators_])
     least = objective(X, Y, ours.coef_, ours.intercept_, l1_ratio)
@@ -71,4 +73,4 @@ def thousand_labels(X, Y):
 if __name__ == "__main__":
     for ratio in 0, 1:
         race(*tagged_documents(10_000, 48), ratio)
-    thousand_labels(*tagged_documents(10_000, 1000))
+    thousand_labels(*tagged_documents(10_000, 1000, N_HASHED))

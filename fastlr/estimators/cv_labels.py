@@ -62,7 +62,7 @@ class LabelSearch(ClassifierSearch):
                 for f in self.folds:
                     for r in range(len(self.ratios)):
                         fits = self._fit_fold(f, r, k, last.get((f, r)))
-                        last[f, r] = fits if sum(fit.coef.nnz for fit in fits) <= room else None
+                        last[f, r] = fits if sum(fit.coef.size for fit in fits) <= room else None
 
         yield fit_places
 
