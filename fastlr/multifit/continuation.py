@@ -29,6 +29,7 @@ Trail: TypeAlias = Sequence[tuple[float, Solution]]  # the last strengths of a p
 Step: TypeAlias = Generator[Point, Outcome, Solution]
 
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
+NARROW = 1e-4  # A kink that is smoothed over this width has nearly its own slopes.
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
 
 
@@ -47,7 +48,8 @@ def default_grid(problem: Problem, count: int, eps: float) -> Array:
     """Return falling strengths, from one at which the penalised coefficients barely matter."""
     l1, l2 = problem.penalty[:2]
     # At a kink the slopes are not unique. Those of the smoothed loss are a choice that balances.
-    base = _unpenalised_fit(replace(problem, loss=problem.loss.smoothed(1.0)))
+    smoothed = problem.loss.smoothed(NARROW if problem.has_l1 else 1.0)
+    base = _unpenalised_fit(replace(problem, loss=smoothed))
     if problem.has_l1:
         first = MARGIN * problem.penalty.critical_strengths(base.loss_gradient)[l1 > 0].max()
     else:

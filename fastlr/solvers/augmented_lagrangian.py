@@ -15,18 +15,22 @@ import numpy as np
 from fastlr.convergence.estimates import estimate_error
 from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.objective.data import Data
-from fastlr.objective.losses import RowPair, fenchel_young_rows
-from fastlr.objective.point import Point
+from fastlr.objective.losses import LEAST_SHARE, RowPair, fenchel_young_rows
+from fastlr.objective.point import Line, Point, largest
 from fastlr.objective.problem import Problem
 from fastlr.runtime.types import TINY, Array
 from fastlr.solvers.auto import second_order
 from fastlr.solvers.hinge_cd import hinge_cd
+from fastlr.solvers.small_newton import is_small
 
 ROUTE = "augmented-lagrangian"
 FIRST_WIDTH, LEAST_WIDTH = 1.0, 1e-7  # of the smoothing. Slopes lose digits as it narrows.
 NARROWING = 5.0
 FORCING = 0.03  # A step is solved to this share of the gap that the last one left.
 MAX_NEWTON_STEPS = 50  # in one step
+IDLE_GAIN = 1e-14  # A smaller relative gain is rounding.
+SPARE = 0.01  # This share of the tolerance may go to keeping rows clear of the margin.
+POLISHED = 1e-11
 MAX_IDLE = 8  # The method ends after so many steps in a row that do not halve the gap.
 MAX_ITERATIONS_LEFT = 25  # Coordinate descent is left if it promises no earlier end.
 WINDOW = 3  # iterations, over which its rate is measured
@@ -35,6 +39,10 @@ WINDOW = 3  # iterations, over which its rate is measured
 def hinge_auto(start: Point, settings: Settings) -> Iterator[Iterate]:
     """Run dual coordinate descent while it is fast, and then the method of multipliers."""
     problem, last = start.problem, Iterate(start)
+    if is_small(problem):  # A few more steps are nearly free, and they fix the last digits.
+        for last in augmented_lagrangian(start, settings._replace(tol=min(settings.tol, POLISHED))):
+            yield last._replace(can_polish=POLISHED < last.estimate <= settings.tol)
+        return
     if problem.smooth and problem.strongly_convex:
         logs = []
         for last in hinge_cd(start, settings):
@@ -56,15 +64,16 @@ def augmented_lagrangian(start: Point, settings: Settings) -> Iterator[Iterate]:
 
 
 def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iterator[Iterate]:
-    problem = point.problem
+    problem, table = point.problem, point.table
     width = float(np.clip(math.sqrt(error), 0.01, FIRST_WIDTH))
     least, idle = math.inf, 0
     while idle < MAX_IDLE:
         inner_settings = settings._replace(tol=FORCING * min(error, 1.0))
         inner, left = _minimise(
-            Point(_smoothed(problem, duals, width), point.table), inner_settings
+            Point(_smoothed(problem, duals, width), table), inner_settings
         )
-        point, duals = Point(problem, inner.table), inner.per_row("slopes")
+        table, duals = inner.table, inner.per_row("slopes")
+        point = _past_the_margin(Point(problem, table), duals, settings.tol)
         row_error = _row_gap(point, duals) / max(point.value, TINY)
         error = row_error + left
         yield Iterate(point, error, duals=duals, route=ROUTE)
@@ -78,7 +87,10 @@ def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iter
 
 def _smoothed(problem: Problem, duals: Array, width: float) -> Problem:
     samples, data = problem.samples, problem.data
-    offset = width * duals / np.where(samples.weights > 0, samples.weights, 1)[:, None]
+    shares = duals / np.where(samples.weights > 0, samples.weights, 1)[:, None]
+    # If all multipliers are far below their weights, only a wider parabola keeps their digits.
+    width /= max(largest(shares), LEAST_SHARE) if shares.any() else 1.0
+    offset = width * shares
     if len(samples.offset):
         offset += samples.offset
     shifted = Data.in_process(
@@ -91,13 +103,29 @@ def _minimise(start: Point, settings: Settings) -> tuple[Point, float]:
     """Return a point near the optimum, and an estimate of its relative error."""
     point, error = start, 0.0
     for iterate in islice(second_order(start, settings), MAX_NEWTON_STEPS):
-        point, error = iterate.point, iterate.estimate
+        last, point, error = point, iterate.point, iterate.estimate
         if not iterate.can_polish:
             # A step may bring new rows onto the parabola, which its own model cannot foresee.
             error = max(error, estimate_error(point, point.moments, error * point.value))
-            if error <= settings.tol:
+            if error <= settings.tol or not point.value < last.value * (1 - IDLE_GAIN):
                 break
     return point, error
+
+
+def _past_the_margin(point: Point, duals: Array, tol: float) -> Point:
+    """Stretch the coefficients so that no row which belongs on the margin is short, if that pays.
+
+    With a weak penalty on separable data, even the rounding of such a shortfall would exceed `tol`.
+    """
+    _, y, weights, _ = point.problem.samples
+    shortfalls = 1 - (2 * y - 1) * point.per_row("scores")[:, 0]
+    worst = shortfalls.max(where=np.abs(duals[:, 0]) < weights, initial=0.0)
+    stretched = Line(point, point.table).at(worst + SPARE * tol)
+    if point.problem.bounded:  # Clipping has left the line.
+        stretched = Point(point.problem, stretched.table)
+    pays = stretched.value - point.value < -SPARE * tol * point.value
+    is_separable = point.value < 2 * point.problem.penalty.value(point.table)
+    return stretched if pays or (is_separable and worst < SPARE * tol) else point
 
 
 def _row_gap(point: Point, duals: Array) -> float:
