@@ -65,7 +65,8 @@ class Exact:
             losses, slopes = curvatures - y * z + self.saturated, curvatures - y
         elif self.loss == "squared_hinge":
             shortfalls = np.maximum(1 - signs * z, ZERO)
-            losses, slopes, curvatures = shortfalls**2, -2 * signs * shortfalls, 2 * (shortfalls > 0)
+            losses = shortfalls**2
+            slopes, curvatures = -2 * signs * shortfalls, 2 * (shortfalls > 0)
         elif self.loss == "hinge":  # A hyperbola rounds off the kink.
             shortfalls = 1 - signs * z
             roots = np.sqrt(shortfalls**2 + blur**2 + TINY)

@@ -69,9 +69,7 @@ def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iter
     least, idle = math.inf, 0
     while idle < MAX_IDLE:
         inner_settings = settings._replace(tol=FORCING * min(error, 1.0))
-        inner, left = _minimise(
-            Point(_smoothed(problem, duals, width), table), inner_settings
-        )
+        inner, left = _minimise(Point(_smoothed(problem, duals, width), table), inner_settings)
         table, duals = inner.table, inner.per_row("slopes")
         point = _past_the_margin(Point(problem, table), duals, settings.tol)
         row_error = _row_gap(point, duals) / max(point.value, TINY)

@@ -3,18 +3,17 @@
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import Client
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import fastlr
+from tests.cluster.local import local_client
 from tests.estimators.test_bounds import LOWER, UPPER, data_for
 
 
 @pytest.fixture(scope="module", autouse=True)
 def client():
-    local = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    with Client(n_workers=1, threads_per_worker=1, **local) as client:
+    with local_client(n_workers=1, processes=False) as client:
         yield client
 
 

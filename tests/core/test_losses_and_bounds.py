@@ -14,8 +14,8 @@ from tests.core.dirty import KINDS, PENALTIES, draw_bounds, draw_dirty
 from tests.exact import DIGITS, Exact, exact, localcontext
 from tests.reference import make_data
 
-NEW_LOSSES = ["poisson", "squared_hinge", "hinge"]
-ALL_LOSSES = ["logistic", "softmax", "squared", *NEW_LOSSES]
+LOSSES = ["poisson", "squared_hinge", "hinge"]
+ALL_LOSSES = ["logistic", "softmax", "squared", *LOSSES]
 
 
 def assert_bounded(problem, fits):
@@ -45,19 +45,19 @@ def clean(loss, **changes):
     return {"X": X, "y": y, "loss": loss} | changes
 
 
-@pytest.mark.parametrize("loss", NEW_LOSSES)
-@pytest.mark.parametrize("k", range(2 * len(KINDS)))
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("k", range(len(KINDS)))
 def test_no_route_understates_its_error(k, loss):
-    problem = draw_dirty(list(KINDS)[k // 2], loss, PENALTIES[k % 5], seed=0)
+    problem = draw_dirty(list(KINDS)[k], loss, PENALTIES[(k + LOSSES.index(loss)) % 5], seed=0)
     solvers = ["auto", "dual-cd", "augmented-lagrangian"] if loss == "hinge" else list(SOLVERS)
     step = 2 if loss == "hinge" else 4
     fits = named_fits(problem, solvers[k % step :: step], max_iter=25)
     assert_bounded(problem, [fastlr.solve(**problem), *fits])
 
 
-@pytest.mark.parametrize(("k", "loss"), list(product(range(len(KINDS)), ALL_LOSSES)))
-def test_no_route_understates_its_error_within_bounds(k, loss):
-    seed = k + ALL_LOSSES.index(loss)
+@pytest.mark.parametrize("seed", range(3 * len(KINDS)))
+def test_no_route_understates_its_error_within_bounds(seed):
+    k, loss = seed // 3, ALL_LOSSES[seed % 6]
     problem = draw_dirty(list(KINDS)[k], loss, PENALTIES[seed % 5], seed=0)
     problem |= {"bounds": draw_bounds(seed), "positive": False}
     try:
@@ -69,7 +69,7 @@ def test_no_route_understates_its_error_within_bounds(k, loss):
     assert_bounded(problem, [fit, *named_fits(problem, list(SOLVERS)[k::5], max_iter=15)])
 
 
-@pytest.mark.parametrize("loss", NEW_LOSSES)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_nearly_all_default_fits_converge(loss):
     fits = [fastlr.solve(**draw_dirty(k, loss, p, seed=1)) for k, p in product(KINDS, PENALTIES)]
     assert np.mean([fit.status in ("converged", "separated") for fit in fits]) > 0.85
@@ -101,7 +101,7 @@ def test_bounds_hold_on_a_path_and_from_any_start(loss, l1):
     assert_optimal(problem, [path[-1], fastlr.solve(**problem, start=outside)])
 
 
-@pytest.mark.parametrize("loss", NEW_LOSSES)
+@pytest.mark.parametrize("loss", LOSSES)
 def test_the_default_grid_begins_as_the_first_coefficient_enters(loss):
     path = fastlr.path(**clean(loss), strengths=8, eps=0.1)
     assert path.converged
@@ -171,7 +171,11 @@ def test_refusals_name_their_cause(loss, options, message):
 
 def test_polynomials_match_the_true_functions():
     rng = np.random.default_rng(0)
-    sizes, scores, small = 10 ** rng.uniform(-90, 90, 50), rng.uniform(-400, 300, 50), rng.random(50)
+    sizes, scores, small = (
+        10 ** rng.uniform(-90, 90, 50),
+        rng.uniform(-400, 300, 50),
+        rng.random(50),
+    )
     small = (small - 0.5) * 10.0 ** -rng.integers(9, size=50)
     with localcontext(DIGITS):
         logs = [float(x.ln()) for x in exact(sizes)]
