@@ -77,7 +77,7 @@ def balance(problem: Problem, rows: Shards) -> tuple[Shards, float]:
         scaled.flat[:: len(scaled) + 1] += len(step) * EPSILON
         step[others], step[~others] = np.linalg.solve(scaled, step[others]), 0
     rows = rows.apply(move, step[None], problem.loss)
-    if problem.loss.self_concordance == np.inf:  # The step may have been clipped, or had no room.
+    if problem.loss.in_pieces:  # The step may have been clipped, or had no room.
         rows = rows.apply(_shrink_heavier_side, *rows.peek(_dual_totals, problem.loss))
     return rows, size + 2 * np.abs(step).max() * diagonal.sum()
 

@@ -77,7 +77,12 @@ def project(
         if not factor.resolved:
             return Projection(hidden=features[features < len(chosen)])
         targets[features] = 0  # No other target is sure to be within reach.
-    targets[positions] *= factor.diagonal.reshape(len(positions), -1) > 0
+    curved = factor.diagonal.reshape(len(positions), -1) > 0
+    # A row on a straight piece has a dual that cannot move, yet adds to its columns' gradient.
+    stuck = active[positions] & ~curved & (sums.magnitudes[positions, None] > 0)
+    if problem.loss.in_pieces and stuck.any():
+        return Projection()
+    targets[positions] *= curved
     return Projection(_onto(problem, rows, sums, active, targets, factor))
 
 
@@ -114,17 +119,16 @@ def _onto(
         step = np.zeros(problem.shape)
         step[positions] = factor.solve((targets - sums.gradient)[positions])
         moved = rows.apply(lambda dual: (dual, multiply(dual.primal.samples.X, step)))
-        if 0 < (concordance := problem.loss.self_concordance) < math.inf:
+        if (concordance := problem.loss.self_concordance) and not problem.loss.in_pieces:
             change = max(moved.peek(lambda pair: [max_change(pair[0].curvatures, pair[1])]))
             if not concordance * change <= MAX_CURVATURE_CHANGE:
                 return None
-        rows = moved.apply(lambda pair: move(*pair, problem.loss))
+        rows = moved.apply(lambda pair: move(pair[0], pair[1], problem.loss))
         sums = accurate_sums(problem, rows)
     left = (sums.gradient - targets)[positions].reshape(-1, 1)
     noise = np.repeat(sums.noise[positions], problem.shape[1])[:, None]
     [correction] = factor.decrements(left, noise).tolist()
-    in_pieces = problem.loss.self_concordance == math.inf
-    if in_pieces and not correction < min(rows.peek(_room, problem.loss)):
+    if problem.loss.in_pieces and not correction < min(rows.peek(_room, problem.loss)):
         return None
     dual = as_dual(problem, rows, sums, projected=True)
     noise = dual.noise

@@ -50,7 +50,8 @@ class Separation:
         gain = before.value - after.value
         if gain <= SETTLED * before.value and self._one_feature_separates:
             return True
-        if gain > _negligible(problem):
+        # Bounds can force a loss so large that its rounding hides a real gain.
+        if gain + problem.bounded * EPSILON * before.value > _negligible(problem):
             return False
         # An outlier also makes long steps that gain little, but not this little.
         _, _, lower, upper = problem.penalty

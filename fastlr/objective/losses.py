@@ -60,6 +60,11 @@ class Loss(_Outputs):
     family: ClassVar[str] = ""
     ratio: ClassVar[str] = ""
 
+    @property
+    def in_pieces(self) -> bool:
+        """Whether the curvature jumps, so that duals can reach the edge of their domain."""
+        return self.self_concordance == math.inf
+
     def width(self) -> int:
         """Return the number of scores in a row. Where it is 1, loops over it compile away."""
         return 1

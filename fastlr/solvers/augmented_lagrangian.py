@@ -128,5 +128,6 @@ def _past_the_margin(point: Point, duals: Array, tol: float) -> Point:
 
 def _row_gap(point: Point, duals: Array) -> float:
     _, y, weights, _ = point.problem.samples
-    rows = RowPair(*map(point.per_row, ("scores", "slopes", "curvatures")), duals, 1.0)
+    scores, slopes, curvatures = map(point.per_row, ("scores", "slopes", "curvatures"))
+    rows = RowPair(scores, slopes, curvatures, duals, 1.0)
     return fenchel_young_rows(point.problem.loss, y, weights, rows)

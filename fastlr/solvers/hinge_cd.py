@@ -63,7 +63,8 @@ class _Descent:
         X, y, weights, offset = problem.samples
         l2 = problem.penalty.l2[:-1]
         uniform = l2.min() == l2.max()
-        self._scale, self._inverses = (1 / l2[0], None) if uniform else (1.0, 1 / l2)
+        self._scale: float = 1 / l2[0] if uniform else 1.0
+        self._inverses: Array | None = None if uniform else 1 / l2
         norms = self._scale * row_norms(X, self._inverses)
         counted = weights > 0
         self._intercept_step = problem.intercept * (INTERCEPT_SHARE * norms[counted].mean() or 1.0)
@@ -104,7 +105,7 @@ class _Descent:
 
     def dual_value(self) -> float:
         """Return about the dual objective, which is near the optimum long before the gap closes."""
-        linear = self.rows[:, MULTIPLIER] @ self.rows[:, GOAL]
+        linear = float(self.rows[:, MULTIPLIER] @ self.rows[:, GOAL])
         ridge = self._problem.penalty.value(self.coefficients[:, None])
         return max(linear - ridge, ridge, TINY)
 
@@ -128,7 +129,7 @@ def _visit(
     """Return the rows' gap. Record each distance from the margin, as negative if it is allowed."""
     ones, gap = X.n_columns, 0.0
     for position in range(len(order)):
-        i = next_row(X, order, position, rows)
+        i: Any = next_row(X, order, position, rows)
         start, stop = span(X, i)
         score = 0.0
         for k in range(start, stop):

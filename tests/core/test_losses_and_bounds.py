@@ -69,6 +69,13 @@ def test_no_route_understates_its_error_within_bounds(seed):
     assert_bounded(problem, [fit, *named_fits(problem, list(SOLVERS)[k::5], max_iter=15)])
 
 
+@pytest.mark.parametrize(("kind", "seed"), [("cells_of_a_code", 14), ("mixed_units", 19)])
+def test_a_hinge_with_no_row_on_the_margin_is_not_taken_for_optimal(kind, seed):
+    problem = draw_dirty(kind, "hinge", "none", seed=2)
+    problem |= {"bounds": draw_bounds(seed), "positive": False}
+    assert_optimal(problem, [fastlr.solve(**problem)])
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_nearly_all_default_fits_converge(loss):
     fits = [fastlr.solve(**draw_dirty(k, loss, p, seed=1)) for k, p in product(KINDS, PENALTIES)]
