@@ -74,7 +74,7 @@ def project(
     if factor.null_space.size:
         in_null_space = factor.undetermined(np.eye(len(factor.diagonal))) & (factor.diagonal > 0)
         features = positions[in_null_space.reshape(len(positions), -1).any(axis=1)]
-        if not factor.resolved:
+        if not (factor.resolved and _is_flat_in_every_row(point, active, factor)):
             return Projection(hidden=features[features < len(chosen)])
         targets[features] = 0  # No other target is sure to be within reach.
     curved = factor.diagonal.reshape(len(positions), -1) > 0
@@ -84,6 +84,14 @@ def project(
         return Projection()
     targets[positions] *= curved
     return Projection(_onto(problem, rows, sums, active, targets, factor))
+
+
+def _is_flat_in_every_row(point: Point, active: Array, factor: HessianFactor) -> bool:
+    """A loss in pieces has rows with no curvature, of which the factor knows nothing."""
+    if not point.problem.loss.in_pieces:
+        return True
+    every_row = HessianFactor.on_part(point.damped(1.0), active, False)
+    return every_row.null_space.shape == factor.null_space.shape
 
 
 def _targets(point: Point, gradient: Array, limits: Array) -> tuple[Array, Array]:

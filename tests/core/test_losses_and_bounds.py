@@ -76,6 +76,11 @@ def test_a_hinge_with_no_row_on_the_margin_is_not_taken_for_optimal(kind, seed):
     assert_optimal(problem, [fastlr.solve(**problem)])
 
 
+def test_a_direction_that_is_flat_only_on_the_margin_is_not_taken_for_flat():
+    problem = draw_dirty("powers_of_years", "hinge", "none", seed=6)
+    assert_bounded(problem, [fastlr.solve(**problem)])
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_nearly_all_default_fits_converge(loss):
     fits = [fastlr.solve(**draw_dirty(k, loss, p, seed=1)) for k, p in product(KINDS, PENALTIES)]
