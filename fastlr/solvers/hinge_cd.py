@@ -30,35 +30,43 @@ FIELDS = 8
 
 RELAXATION = 1.4  # Steps are stable below 2.
 INTERCEPT_SHARE = 0.01  # The intercept adds this share to the mean squared norm of a row.
-SAFE_SLACK = 0.7  # A row is set aside at this many times the typical violation from the margin.
+SAFE_SLACK = 2.0  # A row is set aside at this many times the typical violation from the margin.
 # Rows that are nearly alike trade their multipliers slowly, and are soon all that is left of the
 # gap. So rows at this many times the typical violation get extra visits, up to a share of a sweep.
 OUTLYING, EXTRA_SHARE = 3.0, 0.5
 MIN_EXTRA_VISITS, MAX_EXTRA_VISITS = 20, 200
 SHRINKAGE = 0.05  # An iteration ends when the gap has shrunk by this factor,
 MAX_PASSES, MAX_SWEEPS = 8, 200  # or after the work of so many passes, or so many sweeps.
+AIM = 0.5  # The last one ends at this share of the tolerance.
 
 
 def hinge_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     """An iteration is a sweep over all rows, and then several over those that are not set aside."""
-    descent = _Descent(start, settings.seed)
-    problem, everyone = start.problem, np.flatnonzero(descent.rows[:, STEP]).astype(np.uint32)
+    descent = _Descent(start)
+    problem, shuffle = start.problem, Shuffler(settings.seed).shuffle
+    counted = problem.samples.weights > 0
+    active = np.flatnonzero(counted).astype(np.uint32)
     while True:
-        first_gap, active = descent.sweep(everyone)
-        goal = max(SHRINKAGE * first_gap, settings.tol * descent.dual_value() / 3)
-        gap, visits = first_gap, 0
+        # Few of the rows that were set aside will move, so they are read in their stored order.
+        aside = counted.copy()
+        aside[active] = False
+        everyone = np.concatenate([np.flatnonzero(aside).astype(np.uint32), shuffle(active)])
+        gap, active = descent.sweep(everyone)
+        last_goal = AIM * settings.tol * descent.dual_value()
+        goal = last_goal if SHRINKAGE**2 * gap < last_goal else SHRINKAGE * gap
+        visits = 0
         for _ in range(MAX_SWEEPS):
             if gap <= goal or visits > MAX_PASSES * len(everyone):
                 break
             visits += len(active)
-            gap, active = descent.sweep(active)
+            gap, active = descent.sweep(shuffle(active))
         duals = -descent.rows[:, SIGN] * descent.rows[:, MULTIPLIER]
         point = Point(problem, descent.coefficients[:, None].copy())
         yield Iterate(point, gap / descent.dual_value(), duals=duals[:, None], route="dual-cd")
 
 
 class _Descent:
-    def __init__(self, start: Point, seed: int) -> None:
+    def __init__(self, start: Point) -> None:
         problem = self._problem = start.problem
         X, y, weights, offset = problem.samples
         l2 = problem.penalty.l2[:-1]
@@ -75,16 +83,14 @@ class _Descent:
         rows[:, STEP] = counted * RELAXATION / np.maximum(norms + self._intercept_step, 1e-200)
         self.coefficients = np.zeros(problem.shape[0])
         self.coefficients[-1] = self._centre = start.table[-1, 0]
-        self._shuffler = Shuffler(seed)
-        self._violation = np.inf  # the root mean square, in the last sweep
 
     def sweep(self, order: Array) -> tuple[float, Array]:
         """Return these rows' gap as they were visited, and those that are not to be set aside."""
-        gap, violations = self._visit(self._shuffler.shuffle(order))
-        kept = order[violations >= -SAFE_SLACK * self._violation]
+        gap, violations = self._visit(order)
         moved = np.maximum(violations, 0)
-        self._violation = math.sqrt(moved @ moved / max(np.count_nonzero(moved), 1))
-        outlying = order[violations > OUTLYING * self._violation]
+        typical = math.sqrt(moved @ moved / max(np.count_nonzero(moved), 1))
+        kept = order[violations >= -SAFE_SLACK * typical]
+        outlying = order[violations > OUTLYING * typical]
         n_visits = min(int(EXTRA_SHARE * len(kept) / max(len(outlying), 1)), MAX_EXTRA_VISITS)
         if n_visits >= MIN_EXTRA_VISITS:
             self._visit(np.tile(outlying, n_visits))
