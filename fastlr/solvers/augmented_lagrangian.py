@@ -15,8 +15,8 @@ import numpy as np
 from fastlr.convergence.estimates import estimate_error
 from fastlr.convergence.iterate import Iterate, Settings
 from fastlr.objective.data import Data
-from fastlr.objective.losses import LEAST_SHARE, RowPair, fenchel_young_rows
-from fastlr.objective.point import Line, Point, largest
+from fastlr.objective.losses import RowPair, fenchel_young_rows
+from fastlr.objective.point import Line, Point
 from fastlr.objective.problem import Problem
 from fastlr.runtime.types import TINY, Array
 from fastlr.solvers.auto import second_order
@@ -30,7 +30,9 @@ FORCING = 0.03  # A step is solved to this share of the gap that the last one le
 MAX_NEWTON_STEPS = 50  # in one step
 IDLE_GAIN = 1e-14  # A smaller relative gain is rounding.
 SPARE = 0.01  # This share of the tolerance may go to keeping rows clear of the margin.
-POLISHED = 1e-11
+POLISHED = 1e-11  # A small problem is solved to this error.
+# A multiplier below this share of its cap gets a new cap, of so many times itself.
+TINY_SHARE, HEADROOM = 1e-4, 30.0
 MAX_IDLE = 8  # The method ends after so many steps in a row that do not halve the gap.
 MAX_ITERATIONS_LEFT = 25  # Coordinate descent is left if it promises no earlier end.
 WINDOW = 3  # iterations, over which its rate is measured
@@ -66,12 +68,15 @@ def augmented_lagrangian(start: Point, settings: Settings) -> Iterator[Iterate]:
 def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iterator[Iterate]:
     problem, table = point.problem, point.table
     width = float(np.clip(math.sqrt(error), 0.01, FIRST_WIDTH))
-    least, idle = math.inf, 0
+    least, idle, caps = math.inf, 0, problem.samples.weights
     while idle < MAX_IDLE:
         inner_settings = settings._replace(tol=FORCING * min(error, 1.0))
-        inner, left = _minimise(Point(_smoothed(problem, duals, width), table), inner_settings)
+        inner, left = _minimise(
+            Point(_smoothed(problem, duals, caps, width), table), inner_settings
+        )
         table, duals = inner.table, inner.per_row("slopes")
         point = _past_the_margin(Point(problem, table), duals, settings.tol)
+        caps = _next_caps(caps, np.abs(duals[:, 0]), problem.samples.weights)
         row_error = _row_gap(point, duals) / max(point.value, TINY)
         error = row_error + left
         yield Iterate(point, error, duals=duals, route=ROUTE)
@@ -83,16 +88,23 @@ def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iter
             width = max(width / NARROWING, LEAST_WIDTH)
 
 
-def _smoothed(problem: Problem, duals: Array, width: float) -> Problem:
+def _next_caps(caps: Array, multipliers: Array, weights: Array) -> Array:
+    """Return the weights to smooth with, which are also the most that the multipliers can be.
+
+    A row of huge values has a tiny multiplier. As a tiny share of its cap it would lose its digits.
+    """
+    is_tiny = (multipliers > 0) & (multipliers < TINY_SHARE * caps)
+    raised = np.where(multipliers < caps, caps, np.minimum(caps / TINY_SHARE, weights))
+    return np.where(is_tiny, HEADROOM * multipliers, raised)
+
+
+def _smoothed(problem: Problem, duals: Array, caps: Array, width: float) -> Problem:
     samples, data = problem.samples, problem.data
-    shares = duals / np.where(samples.weights > 0, samples.weights, 1)[:, None]
-    # If all multipliers are far below their weights, only a wider parabola keeps their digits.
-    width /= max(largest(shares), LEAST_SHARE) if shares.any() else 1.0
-    offset = width * shares
+    offset = width * duals / np.where(caps > 0, caps, 1)[:, None]
     if len(samples.offset):
         offset += samples.offset
     shifted = Data.in_process(
-        samples._replace(offset=offset), data.pool, data.origin, data.by_columns
+        samples._replace(weights=caps, offset=offset), data.pool, data.origin, data.by_columns
     )
     return replace(problem, loss=problem.loss.smoothed(width), data=shifted)
 
