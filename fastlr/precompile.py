@@ -32,7 +32,8 @@ _NAMED = [{"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "
 _TIGHT = {"l2": 0.0, "tol": 1e-30, "max_iter": 20}
 _USUAL = [_LASSO, _WEAK_LASSO, _TIGHT, *_NAMED]
 _REFUSED = {"poisson": ("saga",), "hinge": ("cd", "newton-cg", "saga")}
-_BRIEF: dict[str, Any] = {"hinge": {"max_iter": 2}}  # Each of its iterations is a whole smooth fit.
+# On random labels a weakly penalised SVM takes long, and its later steps compile nothing new.
+_BRIEF: dict[str, Any] = {"squared_hinge": {"max_iter": 15}, "hinge": {"max_iter": 2}}
 # Shapes as rows, columns and entries in a row, each with fits that reach kernels of their own.
 _MODEST: dict[tuple[int, int, int], list[Any]] = {
     (200, 12, 12): _USUAL,
