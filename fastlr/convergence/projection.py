@@ -60,7 +60,7 @@ def project(
     """Meet the constraints of the features that have `limits` to their gradient's accuracy."""
     problem = point.problem
     active, targets = _targets(point, sums.gradient, limits)
-    chosen = active[:-1].any(axis=1)
+    chosen = np.asarray(active[:-1].any(axis=1))
     if factor is None or problem.penalty.l2.any() or not active[:-1].all():
         if not chosen.any():
             return Projection()

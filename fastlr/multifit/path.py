@@ -81,13 +81,21 @@ class Path:
     status: Array
     n_iter: Array
     feature_names: list[str] | None = field(repr=False)
-    feature_scales: Array = field(repr=False)
+    _scales: tuple[Array | slice, Array] = field(repr=False)  # the columns in use, and theirs
     _fits: list[Fit] = field(repr=False)
 
     @property
     def converged(self) -> bool:
         """Whether every point is within `tol` of its optimum."""
         return all(fit.converged for fit in self._fits)
+
+    @property
+    def feature_scales(self) -> Array:
+        """Each feature's weighted standard deviation."""
+        columns, values = self._scales
+        scales = np.zeros(self.coef.shape[1])
+        scales[columns] = values
+        return scales
 
     def __len__(self) -> int:
         return len(self.strengths)
@@ -192,8 +200,7 @@ def path(
         values = default_grid(problem, grid, eps) if isinstance(grid, int) else grid
         if not ratio:
             memory.require(3 * len(values) * math.prod(problem.shape), "A path with no L1 penalty")
-        scales = np.zeros(A.shape[1])
-        scales[units.columns] = deviations(problem.shards, problem.data.extremes.total_weight)
+        scales = units.columns, deviations(problem.shards, problem.data.extremes.total_weight)
         found = {}
         with progress_bar(options.verbose, "fit", len(values)) as advance:
 
@@ -211,4 +218,4 @@ def path(
     }
     names = A.feature_names
     coef = stack(packed, A.shape[1])
-    return Path(values, coef, **columns, feature_names=names, feature_scales=scales, _fits=fits)
+    return Path(values, coef, **columns, feature_names=names, _scales=scales, _fits=fits)
