@@ -76,7 +76,7 @@ def project(
         features = positions[in_null_space.reshape(len(positions), -1).any(axis=1)]
         if not (factor.resolved and _is_flat_in_every_row(point, active, factor)):
             return Projection(hidden=features[features < len(chosen)])
-        targets[features] = 0  # No other target is sure to be within reach.
+        targets[features] = 0  # No other target is sure to be attainable.
     curved = factor.diagonal.reshape(len(positions), -1) > 0
     # A row on a straight piece has a dual that cannot move, yet adds to its columns' gradient.
     stuck = active[positions] & ~curved & (sums.magnitudes[positions, None] > 0)
@@ -103,9 +103,8 @@ def _targets(point: Point, gradient: Array, limits: Array) -> tuple[Array, Array
     at_bound = (table == lower) | (table == upper)
     targets = np.where(active & ~at_bound, -l1 * np.sign(table) - l2 * table, 0.0)
     width = table.shape[1]
-    if (
-        width > 1
-    ):  # A feature's gradient sums to zero over the classes, so all but one fix the last.
+    # A feature's gradient sums to zero over the classes, so all but one fix the last.
+    if width > 1:
         last = ~active & (active.sum(axis=1, keepdims=True) == width - 1)
         targets -= last * targets.sum(axis=1, keepdims=True)
         active |= last
@@ -122,21 +121,21 @@ def _onto(
     factor: HessianFactor,
 ) -> Dual | None:
     positions = np.flatnonzero(np.append(active[:-1].any(axis=1), True))
-    everything = active[:-1].all()
-    if not (everything and problem.loss.constant_hessian):  # Otherwise the factor says it all.
+    loss, everything = problem.loss, active[:-1].all()
+    if not (everything and loss.constant_hessian):  # Otherwise the factor says it all.
         step = np.zeros(problem.shape)
         step[positions] = factor.solve((targets - sums.gradient)[positions])
         moved = rows.apply(lambda dual: (dual, multiply(dual.primal.samples.X, step)))
-        if (concordance := problem.loss.self_concordance) and not problem.loss.in_pieces:
+        if loss.self_concordance and not loss.in_pieces:
             change = max(moved.peek(lambda pair: [max_change(pair[0].curvatures, pair[1])]))
-            if not concordance * change <= MAX_CURVATURE_CHANGE:
+            if not loss.self_concordance * change <= MAX_CURVATURE_CHANGE:
                 return None
-        rows = moved.apply(lambda pair: move(pair[0], pair[1], problem.loss))
+        rows = moved.apply(lambda pair: move(pair[0], pair[1], loss))
         sums = accurate_sums(problem, rows)
     left = (sums.gradient - targets)[positions].reshape(-1, 1)
     noise = np.repeat(sums.noise[positions], problem.shape[1])[:, None]
     [correction] = factor.decrements(left, noise).tolist()
-    if problem.loss.in_pieces and not correction < min(rows.peek(_room, problem.loss)):
+    if loss.in_pieces and not correction < min(rows.peek(_room, loss)):
         return None
     dual = as_dual(problem, rows, sums, projected=True)
     noise = dual.noise
@@ -153,9 +152,8 @@ def _room(rows: DualRows, loss: Loss) -> list[float]:
 def _by_backward_error(
     problem: Problem, rows: Shards, sums: ColumnSums, chosen: Array
 ) -> Dual | None:
-    within = (
-        np.abs(sums.gradient[:-1]).max(axis=1) <= backward_errors(problem) * sums.magnitudes[:-1]
-    )
+    allowed = backward_errors(problem) * sums.magnitudes[:-1]
+    within = np.abs(sums.gradient[:-1]).max(axis=1) <= allowed
     if not (within & problem.penalty.unpenalised()[:-1])[chosen].all():
         return None
     dual, others = as_dual(problem, rows, sums), ~chosen[:, None]
