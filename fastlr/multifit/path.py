@@ -12,7 +12,7 @@ from fastlr.api import prepare, solve
 from fastlr.frames.prepared import PreparedFrame, table_to_encode
 from fastlr.multifit.continuation import default_grid
 from fastlr.multifit.jobs import pass_cost
-from fastlr.multifit.lanes import follow_in_lanes
+from fastlr.multifit.segments import follow_in_segments
 from fastlr.multifit.solution import PackedFit, Solution, stack
 from fastlr.results import Fit
 from fastlr.runtime import memory
@@ -208,7 +208,7 @@ def path(
                 found[k] = PackedFit.from_solution(solution, problem, units)
                 advance(solution.error)
 
-            follow_in_lanes(problem, values, options, report)
+            follow_in_segments(problem, values, options, report)
 
     packed = [found[k] for k in range(len(values))]
     fits = [fit.rest for fit in packed]

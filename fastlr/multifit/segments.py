@@ -1,7 +1,7 @@
 """Shares one path among threads.
 
-Tracking is sequential and quick. Much of a solver's work is sequential too, so beyond the reach of
-tracking the threads take turns at the strengths.
+Predictor-corrector steps are sequential and quick. Much of a solver's work is sequential too, so
+once those steps no longer pay, each thread takes a segment of the rest: every n-th strength.
 """
 
 from collections.abc import Callable
@@ -18,11 +18,11 @@ from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Options
 
-MIN_LANE = 6  # strengths for each thread
-MIN_RATIO = 0.7  # of one strength to the last in a lane; longer steps cost more than they gain
+MIN_SEGMENT = 6  # strengths for each thread
+MIN_RATIO = 0.7  # of one strength to the last in a segment; longer steps cost more than they gain
 
 
-def follow_in_lanes(
+def follow_in_segments(
     problem: Problem,
     strengths: Array,
     options: Options,
@@ -35,21 +35,21 @@ def follow_in_lanes(
     for done, (k, solution) in enumerate(follow(problem, strengths, options), 1):
         report(k, solution)
         trail = [*trail[-1:], (float(strengths[k]), solution)]
-        n_lanes = min(n_threads, (len(strengths) - done) // MIN_LANE)
-        if n_lanes > 1 and solution.status == "converged" and strengths[k]:
+        n_segments = min(n_threads, (len(strengths) - done) // MIN_SEGMENT)
+        if n_segments > 1 and solution.status == "converged" and strengths[k]:
             ratio = strengths[falling[done]] / strengths[k]
-            n_lanes = sum(ratio**n >= MIN_RATIO for n in range(1, n_lanes + 1))
-            tracked = may_predict(options) and predictor_corrector.pays(problem, solution, ratio)
-            if n_lanes > 1 and not tracked:
+            n_segments = sum(ratio**n >= MIN_RATIO for n in range(1, n_segments + 1))
+            predicts = may_predict(options) and predictor_corrector.pays(problem, solution, ratio)
+            if n_segments > 1 and not predicts:
                 break
     else:
         return
 
-    def job(lane: int, pool: Pool) -> None:
+    def job(segment: int, pool: Pool) -> None:
         data = replace(problem.data, shards=problem.samples.split(pool), pool=pool)
         own = replace(problem, data=data)
-        places = falling[done + lane :: n_lanes]
+        places = falling[done + segment :: n_segments]
         for k, solution in follow(own, strengths[places], options, trail):
             report(int(places[k]), solution)
 
-    run_jobs(job, n_lanes, n_threads)
+    run_jobs(job, n_segments, n_threads)
