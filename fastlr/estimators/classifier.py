@@ -7,7 +7,6 @@ import numpy as np
 
 from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import LinearClassifier, describe_features
-from fastlr.estimators.blamed import names_to_blame
 from fastlr.estimators.labels import (
     check_indicator,
     check_labels,
@@ -67,7 +66,7 @@ class BatchClassifier(LinearClassifier):
             X, y, self._objective(), sample_weight, offset
         )
         fits, found = self._fit_targets(task, options)
-        warn_of_trouble(fits, options.tol, names=names_to_blame(fits, attributes))
+        warn_of_trouble(fits, options.tol, attributes)
         return self._commit(**attributes, **found)
 
     def _check_input(

@@ -8,7 +8,6 @@ import scipy.sparse as sp
 
 from fastlr.api import prepare_anywhere
 from fastlr.estimators.base import LinearRegressor, describe_features
-from fastlr.estimators.blamed import names_to_blame
 from fastlr.estimators.labels import require_target
 from fastlr.estimators.logistic import LogisticRegression
 from fastlr.estimators.solving import (
@@ -98,7 +97,7 @@ class LeastSquares(LinearRegressor, Summarized):
         starts = warm_starts(self, np.ones(count, bool), A.shape[1], count)
         task = Task(A, table, "squared", l1, l2, sample_weight, offset)
         fits = solve_targets(task, options, starts)
-        warn_of_trouble(fits, options.tol, names=names_to_blame(fits, features))
+        warn_of_trouble(fits, options.tol, features)
         attributes = fitted_attributes(fits) | self._own_attributes(fits, total_weight)
         if count == 1 and (targets.ndim == 1 or not isinstance(self, LinearRegression)):
             attributes["coef_"] = attributes["coef_"][0]

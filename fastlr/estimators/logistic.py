@@ -7,7 +7,6 @@ import numpy as np
 
 from fastlr.estimators.base import ProbabilisticClassifier
 from fastlr.estimators.binomial import check_binomial
-from fastlr.estimators.blamed import names_to_blame
 from fastlr.estimators.classifier import BatchClassifier
 from fastlr.estimators.solving import (
     AnySolver,
@@ -203,7 +202,7 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
             fits, found = self._fit_targets(task, options)
         else:
             fits, found = self._fit_binomial(task, options, trials)
-        warn_of_trouble(fits, options.tol, names=names_to_blame(fits, attributes))
+        warn_of_trouble(fits, options.tol, attributes)
         return self._commit(**attributes, **found)
 
     def _objective(self) -> tuple[LossName, float, float]:

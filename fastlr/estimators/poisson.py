@@ -9,7 +9,6 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastlr.api import prepare_anywhere, solve_alone
 from fastlr.estimators.base import LinearRegressor, describe_features
-from fastlr.estimators.blamed import names_to_blame
 from fastlr.estimators.labels import COLUMN_VECTOR
 from fastlr.estimators.linear import check_weighted_targets
 from fastlr.estimators.logistic import LogisticRegression
@@ -137,7 +136,7 @@ class PoissonRegressor(LinearRegressor, Summarized):
         )
         [start] = warm_starts(self, np.ones(1, bool), A.shape[1], 1) or [None]
         fit = solve_alone(task, options, start)
-        warn_of_trouble([fit], options.tol, names=names_to_blame([fit], features))
+        warn_of_trouble([fit], options.tol, features)
         own = {"coef_": fit.coef, "intercept_": fit.intercept, "n_iter_": fit.n_iter}
         attributes = fitted_attributes([fit]) | own
         return self._commit(**features, **attributes, requires_offset_=offset is not None)

@@ -160,7 +160,7 @@ class Search(ABC):
         if self.folds and not self._search():
             self._warn_at_edge()
         fits = [fit.rest for fit in self.trials["fit"][self.folds].ravel()]
-        warn_of_trouble(fits, self.options.tol, in_folds=True)
+        warn_of_trouble(fits, self.options.tol, self.features, in_folds=True)
         model = self.final_model()
         return (
             {name: value for name, value in vars(model).items() if name.endswith("_")}

@@ -118,14 +118,20 @@ def _stack_rows(parts: list[Any]) -> Any:
     return np.asfortranarray(np.atleast_2d(parts[0]) if len(parts) == 1 else parts)
 
 
-def warn_of_trouble(fits: list[Fit], tol: float, in_folds: bool = False, names: Any = None) -> None:
+def warn_of_trouble(
+    fits: list[Fit], tol: float, features: dict[str, Any], in_folds: bool = False
+) -> None:
     """Give one `ConvergenceWarning` for each way in which fits fell short.
 
-    `names` are those of the columns of `coef_`, if they have any.
+    `features` are the attributes that describe X, which name the columns at fault.
     """
     for status in sorted({fit.status for fit in fits} - {"converged"}):
         failed = [k for k, fit in enumerate(fits) if fit.status == status]
-        message = _explain(max((fits[k] for k in failed), key=lambda fit: fit.error), tol, names)
+        worst = max((fits[k] for k in failed), key=lambda fit: fit.error)
+        names = features.get("feature_names_in_")
+        if worst.limiting_features and "_encoding" in features:
+            names = features["_encoding"].names()
+        message = _explain(worst, tol, names)
         share = f" This concerns {len(failed)} of {len(fits)} fits"
         if in_folds:
             message += f"{share} of the cross-validation, so their scores may mislead."
