@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
+from sklearn.utils import _safe_indexing, indexable
 
 from fastlr.estimators.labels import class_factors, require_target
 from fastlr.runtime.types import Array
-from fastlr.validation.blocks import is_dask
+from fastlr.validation.blocks import is_dask, refuse_dask
+from fastlr.validation.options import none_if_zero
 from fastlr.validation.values import check_nonnegative, check_vector, check_weights
 
 
@@ -61,3 +63,17 @@ def check_binomial(y: Any, trials: Any, n_rows: int) -> Binomial:
             f"Row {row} has {successes[row]:g} of {totals[row]:g}."
         )
     return Binomial(totals - successes, successes)
+
+
+def rows_by_outcome(X: Any, y: Any, trials: Any, weights: Any, offset: Any) -> tuple[Any, ...]:
+    """Return X, labels of 0 and 1, weights and offset that score as a row for each trial would."""
+    if is_dask(X):
+        refuse_dask()
+    require_target(y)
+    X, y = indexable(X, y)
+    n_rows = np.shape(y)[0]
+    binomial = check_binomial(y, trials, n_rows)
+    rows, labels, weights = binomial.as_labels(np.arange(n_rows), check_weights(weights, n_rows))
+    if none_if_zero(offset) is not None:
+        offset = check_vector(offset, "offset", n_rows)[rows]
+    return _safe_indexing(X, rows), labels, weights, offset

@@ -8,11 +8,7 @@ from fastlr.estimators.binomial import check_binomial
 from fastlr.estimators.labels import check_labels, present_classes, row_weights
 from fastlr.estimators.logistic import LogisticRegression
 from fastlr.estimators.search import Search, check_ratios
-from fastlr.estimators.solving import (
-    check_l1_ratio,
-    fitted_attributes,
-    unless_deprecated,
-)
+from fastlr.estimators.solving import check_l1_ratio, fitted_attributes, unless_deprecated
 from fastlr.multifit.cv import Fold, choose
 from fastlr.multifit.path import check_grid
 from fastlr.multifit.solution import stack

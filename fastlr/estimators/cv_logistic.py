@@ -11,10 +11,7 @@ from fastlr.estimators.labels import is_indicator
 from fastlr.estimators.logistic import LogisticClassifier, LogisticRegression
 from fastlr.estimators.scoring import apply_scorer, check_scoring
 from fastlr.estimators.search import CrossValidated, Rule
-from fastlr.estimators.solving import (
-    AnySolver,
-    PenaltyName,
-)
+from fastlr.estimators.solving import AnySolver, PenaltyName
 from fastlr.runtime import memory
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
@@ -91,6 +88,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
     solver_
     history_
     requires_offset_
+    requires_trials_
     n_features_in_
     feature_names_in_
 
@@ -190,7 +188,8 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         """
         arguments = self, X, y, sample_weight, none_if_zero(offset)
         if trials is not None:
-            return self._commit(**BinomialSearch(trials, *arguments).run(groups))
+            found = BinomialSearch(trials, *arguments).run(groups)
+            return self._commit(**found | {"requires_trials_": True})
         search = LabelSearch if is_indicator(y) else ClassifierSearch
         return self._commit(**search(*arguments).run(groups))
 
@@ -219,17 +218,9 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         filled[usable] = table
         return filled
 
-    @documented(LogisticClassifier.score)
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Measure the predictions for X against `y`.
-
-        Returns
-        -------
-        float
-            The score that `scoring` names, or the accuracy if it names none.
-        """
+    def _score_labels(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
         if self.scoring in (None, "warn", "accuracy"):
-            return super().score(X, y, sample_weight, offset)
+            return super()._score_labels(X, y, sample_weight, offset)
         if is_dask(X):
             refuse_dask()
         self._require_fitted()

@@ -1,12 +1,12 @@
 """Logistic regression: binary, multiclass and multi-label."""
 
 import warnings
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from fastlr.estimators.base import ProbabilisticClassifier
-from fastlr.estimators.binomial import check_binomial
+from fastlr.estimators.binomial import check_binomial, rows_by_outcome
 from fastlr.estimators.classifier import BatchClassifier
 from fastlr.estimators.solving import (
     AnySolver,
@@ -18,9 +18,7 @@ from fastlr.estimators.solving import (
     warn_of_trouble,
 )
 from fastlr.estimators.summarizing import Summarized
-from fastlr.multifit.classes import (
-    solve_each,
-)
+from fastlr.multifit.classes import solve_each
 from fastlr.results import Fit
 from fastlr.runtime.docstrings import documented
 from fastlr.validation.options import LossName, Options, Seed, Selection, Task
@@ -29,6 +27,12 @@ from fastlr.validation.values import SMALLEST, check_choice, check_flag, check_n
 # "auto" and "deprecated" were the defaults of older scikit-learn releases.
 _SCHEMES = {"ovr": "ovr", "ovo": "ovo"} | dict.fromkeys(
     ("multinomial", "auto", "deprecated"), "multinomial"
+)
+_TRIALS_NEEDED = (
+    "This {} was fitted with trials, so it needs them to score. Pass the trials of these rows, or "
+    "trials=1 if y holds labels. Within scikit-learn's searches and cross-validation, call "
+    "sklearn.set_config(enable_metadata_routing=True) and leave `scoring` unset, or use "
+    "fastlr.LogisticRegressionCV, which takes any scorer."
 )
 
 
@@ -40,6 +44,39 @@ class LogisticClassifier(ProbabilisticClassifier, Summarized):
     dual: bool
     intercept_scaling: float
     sparse_coef: bool
+
+    __metadata_request__fit: ClassVar = {"trials": True}
+    __metadata_request__score: ClassVar = {"trials": True}
+
+    @documented(ProbabilisticClassifier.score)
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, trials: Any = None
+    ) -> float:
+        """Measure the predictions for X against `y`.
+
+        Parameters
+        ----------
+        trials : int or array of shape (n_samples,)
+            Each row's number of trials, of which y then counts the successes. Each trial is scored
+            as a row. A model fitted with trials needs them; pass 1 if y holds labels.
+
+        Returns
+        -------
+        float
+            The accuracy, or the score that a cross-validated model's `scoring` names. A row of a
+            multi-label model is accurate only if all its labels are right.
+        """
+        if trials is None:
+            if hasattr(self, "requires_trials_"):
+                raise ValueError(_TRIALS_NEEDED.format(type(self).__name__))
+            return self._score_labels(X, y, sample_weight, offset)
+        if self._coef_table().shape[0] > 1:
+            raise ValueError("trials are for a model of two classes.")
+        X, outcomes, weights, offset = rows_by_outcome(X, y, trials, sample_weight, offset)
+        return self._score_labels(X, np.take(self.classes_, outcomes), weights, offset)
+
+    def _score_labels(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+        return super().score(X, y, sample_weight, offset)
 
     def _check_scheme(self, n_classes: int) -> str:
         """Check the parameters that choose among the kinds of model, and return the kind."""
@@ -113,6 +150,8 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
     solver_
     history_
     requires_offset_
+    requires_trials_ : True
+        Only after a fit with `trials`, which `score` then needs too.
     n_features_in_
     feature_names_in_
 
@@ -236,4 +275,4 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
         task = task._replace(y=y, sample_weight=weights)
         starts = warm_starts(self, np.ones(1, bool), A.shape[1], 1)
         fits = solve_each(A, 1, lambda _: task, options, starts, self.sparse_coef)
-        return fits, fitted_attributes(fits) | kind
+        return fits, fitted_attributes(fits) | kind | {"requires_trials_": True}

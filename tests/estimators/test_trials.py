@@ -1,11 +1,15 @@
 """Successes out of trials, against statsmodels and against a row for each trial."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse as sp
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.special import expit
-from sklearn.model_selection import PredefinedSplit
+from sklearn import config_context
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import PredefinedSplit, cross_val_score
 
 import fastlr
 
@@ -89,3 +93,36 @@ def test_bad_counts_are_named(kind):
     ]:
         with pytest.raises(ValueError, match=message):
             kind().fit(X, successes, trials=trials)
+
+
+@pytest.mark.parametrize("container", [np.asarray, pd.DataFrame, sp.coo_array, np.ndarray.tolist])
+@pytest.mark.parametrize(
+    "model",
+    [fastlr.LogisticRegression(), fastlr.LogisticRegressionCV(Cs=[1.0], scoring="roc_auc")],
+    ids=["accuracy", "auc"],
+)
+def test_a_score_is_that_of_a_row_for_each_trial(model, container):
+    X, y, views = clicks()
+    (rows, labels), weights, offset = one_row_each(y, views), 1 + np.arange(90) % 3, X[:, 2]
+    model.fit(X, y, offset=offset, trials=views)
+    scores = model.decision_function(X[rows], offset[rows])
+    expected = np.average((scores > 0) == labels, weights=weights[rows])
+    if hasattr(model, "scoring"):
+        expected = roc_auc_score(labels, scores, sample_weight=weights[rows])
+    assert_allclose(model.score(container(X), y, weights, offset, trials=views), expected)
+    assert_allclose(model.score(X[rows], labels, weights[rows], offset[rows], trials=1), expected)
+    with pytest.raises(ValueError, match="fitted with trials"):
+        model.score(X, y, offset=offset)
+
+
+def test_scikit_learn_routes_trials_to_the_score_or_is_refused():
+    X, y, views = clicks()
+    (rows, labels), folds = one_row_each(y, views), np.arange(90) % 3
+    model = fastlr.LogisticRegression()
+    options = {"cv": PredefinedSplit(folds), "params": {"trials": views}, "error_score": "raise"}
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        cross_val_score(model, X, y, **options)
+    with config_context(enable_metadata_routing=True):
+        scores = cross_val_score(model, X, y, **options)
+    long = cross_val_score(model, X[rows], labels, cv=PredefinedSplit(folds[rows]))
+    assert_allclose(scores, long)
