@@ -25,6 +25,7 @@ from bench.timing import loosest_tolerance
 LONGER = 10  # a whole cross-validation or path may take this many times `--cap`
 STARTUP = 5  # seconds, for adelie's imports
 DATA = ["imdb", "clicks"]
+CS = np.logspace(-4, 4, 10)  # scikit-learn's default. Given a count, fastlr would choose its ends.
 
 
 class ManyJudges:
@@ -123,7 +124,7 @@ def fold_solutions(model):
 
 
 def cv_options(case):
-    options = {"l1_ratios": [float(case.l1 > 0)], "fit_intercept": case.intercept}
+    options = {"Cs": CS, "l1_ratios": [float(case.l1 > 0)], "fit_intercept": case.intercept}
     options |= {"scoring": "neg_log_loss", "use_legacy_attributes": False}
     return options | {"random_state": 0, "n_jobs": -1}
 
@@ -159,7 +160,8 @@ def test_cross_validation(duel, worker, scale, cap, data, penalty, solvers):
     # liblinear penalises the intercept, so only without one does it solve the same problem.
     case = Case(data, l1=1.0, intercept=False) if penalty == "l1" else Case(data, l2=1.0)
     X, y = load(data, "logistic", scale)
-    model = duel.ours(fastlr.LogisticRegressionCV(**cv_options(case)).fit, X, y)
+    search = fastlr.LogisticRegressionCV(**cv_options(case), store_paths=True)
+    model = duel.ours(search.fit, X, y)
     assert model.converged_
     judge = ChoiceJudge(case, X, y, model)
     for solver in solvers:
