@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from fastlr.estimators.cv_logistic import LogisticRegressionCV
     from fastlr.estimators.encoder import FrameEncoder
     from fastlr.estimators.export import to_sklearn
-    from fastlr.estimators.linear import ElasticNet, Lasso, LinearRegression, Ridge
+    from fastlr.estimators.lasso import ElasticNet, Lasso
+    from fastlr.estimators.linear import LinearRegression, Ridge
     from fastlr.estimators.logistic import LogisticRegression
     from fastlr.estimators.poisson import PoissonRegressor
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
@@ -56,10 +57,10 @@ __all__ = [
 
 # These are imported on first use, so that `import fastlr` does not import scikit-learn.
 _ESTIMATOR_MODULES = {
-    "ElasticNet": "linear",
+    "ElasticNet": "lasso",
     "ElasticNetCV": "cv_linear",
     "FrameEncoder": "encoder",
-    "Lasso": "linear",
+    "Lasso": "lasso",
     "LassoCV": "cv_linear",
     "LinearRegression": "linear",
     "LinearSVC": "svm",

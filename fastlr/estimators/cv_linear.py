@@ -7,7 +7,8 @@ from sklearn.utils.validation import column_or_1d
 
 from fastlr.estimators.base import LinearRegressor
 from fastlr.estimators.cv_logistic import LogisticRegressionCV
-from fastlr.estimators.linear import ElasticNet, check_targets
+from fastlr.estimators.lasso import ElasticNet
+from fastlr.estimators.linear import check_targets
 from fastlr.estimators.search import CrossValidated, Rule, Search, check_ratios
 from fastlr.estimators.solving import AnySolver
 from fastlr.estimators.summarizing import Summarized

@@ -1,21 +1,18 @@
-"""The search that every cross-validated estimator runs: folds, grid, choice and the last fit."""
+"""The search that every cross-validated estimator runs: the grid, the choice and the last fit."""
 
 import math
-import numbers
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 
-from fastlr.api import prepare
-from fastlr.estimators.base import LinearModel, describe_features
+from fastlr.estimators.base import LinearModel
 from fastlr.estimators.scoring import apply_scorer, check_scoring
 from fastlr.estimators.solving import solve_options, warn_of_trouble
-from fastlr.frames.prepared import PreparedFrame
+from fastlr.estimators.splits import SplitData
 from fastlr.matrix.layouts import n_entries
 from fastlr.multifit import cv
 from fastlr.multifit.folds import open_paths
@@ -25,14 +22,11 @@ from fastlr.runtime import memory
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.progress import progress_bar
 from fastlr.runtime.types import Array
-from fastlr.validation.matrix import check_operand
-from fastlr.validation.options import Task, none_if_zero
-from fastlr.validation.prepared import Prepared
-from fastlr.validation.values import check_choice, check_weights
+from fastlr.validation.options import none_if_zero
+from fastlr.validation.values import check_choice
 
 Rule: TypeAlias = Literal["min", "1se"]
 
-DEFAULT_FOLDS = 5  # as in scikit-learn
 MAX_EXTENSIONS = 30  # decades, which is enough for L2 on columns whose scales differ by 1e15
 # On separable classes the score rises for ever. But a strength that is past every column's own by
 # this factor is as good as none, and beyond it rounding starts to matter.
@@ -78,7 +72,7 @@ class CrossValidated(LinearModel):
         return self._commit(**search.run(groups))
 
 
-class Search(ABC):
+class Search(SplitData):
     """One call of `fit`. A subclass says what its targets and the values of its grid mean.
 
     `grid` has a row of values for each of `ratios`, and `trials` has the shape
@@ -91,43 +85,23 @@ class Search(ABC):
     loss_scoring: str  # the name of the default score
     loss_scale = 1.0  # of that score, over minus the solver's loss
 
-    # `check_data` and `check_grid` set these.
-    y: Array
-    task: Task
-    classes: Array | None = None
+    # `check_grid` sets these.
     ratios: Array
     grid: Array
     is_count: bool
     keeps_fits = False
-    is_stratified = False
     stride = 1  # places of the grid in a round
 
     def __init__(self, estimator: Any, X: Any, y: Any, sample_weight: Any, offset: Any) -> None:
-        if isinstance(X, Prepared):
-            raise TypeError("Splitters and scorers need X itself, not the result of `prepare`.")
-        self.estimator, self.X, self.sample_weight = estimator, X, sample_weight
         self.rule = check_choice(estimator.rule, "rule", ("min", "1se"))
         self.options = solve_options(estimator)
-        X = estimator._encode_for_fit(X)
-        self.A = prepare(X)
-        self.features = describe_features(X, self.A.shape[1])
-        self.weights = check_weights(sample_weight, self.A.shape[0])
-        self.check_data(y, offset)
+        super().__init__(estimator, X, y, sample_weight, offset)
         self.check_grid()
         self.scorer = None
         if estimator.scoring not in (None, "warn", self.loss_scoring):
-            self.scorer = check_scoring(
-                estimator.scoring, self.classes if self.is_stratified else None
-            )
+            classes = self.classes if self.is_stratified else None
+            self.scorer = check_scoring(estimator.scoring, classes)
             self.matrix = self.check_rows()
-
-    def check_rows(self) -> Any:
-        """Return X as the matrix whose rows the folds' models predict."""
-        return self.A.matrix if isinstance(self.A, PreparedFrame) else check_operand(self.X)
-
-    @abstractmethod
-    def check_data(self, y: Any, offset: Any) -> None:
-        """Set `y` as splitters and scorers see it, and `task` as the solver does."""
 
     @abstractmethod
     def check_grid(self) -> None:
@@ -141,20 +115,9 @@ class Search(ABC):
     def attributes(self, model: Any) -> dict[str, Any]:
         """Return the estimator's attributes that describe the search."""
 
-    def can_train(self, rows: Array) -> bool:
-        return bool(self.weights[rows].any())
-
-    def task_for(self, ratio: float, weights: Array) -> Task:
-        """Return the task whose penalty has a strength of 1, on rows of these sample weights."""
-        return self.task._replace(l1=ratio, l2=1 - ratio, sample_weight=weights)
-
-    def fold(self, f: int, ratio: float) -> cv.Fold:
-        train, test = map(self.weights_of, self.splits[f])
-        return cv.Fold(self.task_for(ratio, train), test)
-
     def run(self, groups: Any) -> dict[str, Any]:
         """Return all the attributes of the fitted estimator."""
-        self.splits = self._split(groups)
+        self.splits = self.split(groups)
         self.folds = self.usable_folds()
         self.trials = self._blank(self.grid)
         if self.folds and not self._search():
@@ -176,40 +139,6 @@ class Search(ABC):
                 "requires_offset_": self.task.offset is not None,
             }
         )
-
-    def _split(self, groups: Any) -> list[tuple[Array, Array]]:
-        """Return, for each fold, the rows to train on and those to hold out."""
-        given, classifier = self.estimator.cv, self.is_stratified
-        if groups is not None and (given is None or isinstance(given, numbers.Integral)):
-            kind = StratifiedGroupKFold if classifier else GroupKFold
-            given = kind(DEFAULT_FOLDS if given is None else given)
-        splitter = check_cv(given, self.y, classifier=classifier)
-        found = splitter.split(self.X, self.y, **{} if groups is None else {"groups": groups})
-        rows = np.arange(self.A.shape[0])
-        try:
-            return [(rows[train], rows[test]) for train, test in found]
-        except IndexError as error:
-            raise ValueError(f"cv must give pairs of arrays of row numbers: {error}") from None
-
-    def usable_folds(self) -> list[int]:
-        folds = [
-            f
-            for f, (train, test) in enumerate(self.splits)
-            if self.can_train(train) and self.weights[test].any()
-        ]
-        n_splits, reason = len(self.splits), "no weight on one side of the split"
-        if self.classes is not None:
-            reason += ", or a single class to train on"
-        if not folds:
-            raise ValueError(f"cv gives no usable fold: each of its {n_splits} has {reason}.")
-        if n_left_out := n_splits - len(folds):
-            message = f"{n_left_out} of {n_splits} folds are left out, for {reason}."
-            warnings.warn(message, stacklevel=4)
-        return folds
-
-    def weights_of(self, rows: Array) -> Array:
-        """Return the weights of all rows, zero but for these. A row given twice counts twice."""
-        return self.weights * np.bincount(rows, minlength=len(self.weights))
 
     def _blank(self, grid: Array) -> Array:
         n_fits = len(self.folds) * grid.size
@@ -347,12 +276,6 @@ class Search(ABC):
         task = self.task_for(self.ratios[r], self.weights)
         return cv.column_strengths(task, self.options, losses[~np.isnan(losses)], common)
 
-    def held_out(self, rows: Array) -> tuple[Any, ...]:
-        """Return X, y, the weights and the offset of those of these rows that have weight."""
-        rows, offset = rows[self.weights[rows] > 0], self.task.offset
-        weights = None if self.sample_weight is None else self.weights[rows]
-        return self.matrix[rows], self.y[rows], weights, None if offset is None else offset[rows]
-
     def _extend_grid(self) -> bool:
         """Fit the grid, and add a decade at a time to each open end. Return whether both closed."""
         factors = self._next_decade()
@@ -398,10 +321,8 @@ class Search(ABC):
     def _warn_at_edge(self) -> None:
         scores, strengths = self.trials["score"], self.strengths(self.grid, self.weights)
         r, k = cv.choose(scores, strengths, "min")
-        at_edge = strengths[r, k] > 0 and strengths[r, k] in (
-            strengths[r].min(),
-            strengths[r].max(),
-        )
+        edges = strengths[r].min(), strengths[r].max()
+        at_edge = strengths[r, k] > 0 and strengths[r, k] in edges
         if at_edge and cv.is_rising(cv.mean_and_error(scores)[0][r], strengths[r], k):
             warnings.warn(
                 f"The best {self.parameter}, {self.grid[r, k]:g}, is at the edge of the grid, and "
