@@ -8,7 +8,7 @@ from fastlr.objective.problem import Problem
 from fastlr.results import Fit, Progress, fit_from_outcome
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.progress import progress_bar
-from fastlr.runtime.threads import Pool, open_pool, thread_count
+from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.options import (
     LossName,
@@ -143,22 +143,13 @@ def solve_alone(task: Task, options: Options, start: Any, callback: Callback | N
     """Solve one task, with threads and a progress bar of its own."""
     n_threads = thread_count(options.n_jobs, task.A.local_entries)
     with open_pool(n_threads) as pool, progress_bar(options.verbose, "it") as advance:
+        problem, units = build_problem(task, options, pool)
 
-        def report(progress: Progress) -> Any:
-            advance(progress.error)
-            return callback is not None and callback(progress)
+        def observe(n_iter: int, point: Point, error: float) -> bool:
+            advance(error)
+            return callback is not None and bool(callback(Progress(n_iter, point, error, units)))
 
-        return solve_on(pool, task, options, start, report)
-
-
-def solve_on(pool: Pool, task: Task, options: Options, start: Any, callback: Callback) -> Fit:
-    """Solve one task on the threads of `pool`."""
-    problem, units = build_problem(task, options, pool)
-
-    def observe(n_iter: int, point: Point, error: float) -> bool:
-        return bool(callback(Progress(n_iter, point, error, units)))
-
-    return fit_from_outcome(options.run(starting_point(problem, units, start), observe), units)
+        return fit_from_outcome(options.run(starting_point(problem, units, start), observe), units)
 
 
 def starting_point(problem: Problem, units: Units, start: Any) -> Point:

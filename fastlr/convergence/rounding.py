@@ -36,9 +36,8 @@ def intercept_rounding(problem: Problem, features: Array | slice, table: Array) 
     error = UNIT * abs(target_shift)
     if shifts is not None:
         shifts = np.append(shifts, 0)[features]
-        error += sum_rounding(int(np.count_nonzero(shifts))) * largest(
-            np.abs(shifts) @ np.abs(table)
-        )
+        size = largest(np.abs(shifts) @ np.abs(table))
+        error += sum_rounding(int(np.count_nonzero(shifts))) * size
     return error
 
 
@@ -122,8 +121,7 @@ def rescored_totals(shard: Rescored) -> Sums:
 def noise_costs(penalty: Penalty, table: Array, noise: Array, value: float) -> Array:
     """Return about what each feature's noise would add to the gap, even at the optimum."""
     l1, l2 = penalty.l1[:-1], penalty.l2[:-1]
-    excess = noise / l1
-    by_shrinking = excess * (penalty.value(table) + excess * value)
+    by_shrinking = _shrinking_cost(noise / l1, penalty.value(table), value)
     by_curvature = table.shape[1] * noise**2 / l2
     return np.where(noise > 0, np.fmin(by_shrinking, by_curvature), 0.0)
 
@@ -138,6 +136,12 @@ def crude_noise_cost(point: Point, size: float) -> float:
     least_l1, least_l2 = penalty.l1[:-1].min(), penalty.l2[:-1].min()
     if not (least_l1 or least_l2):
         return float(noise_costs(penalty, table, np.full(len(table) - 1, noise), value).sum())
-    excess = noise / least_l1
-    by_shrinking = excess * (penalty.value(table) + excess * value) if least_l1 else math.inf
+    by_shrinking = math.inf
+    if least_l1:
+        by_shrinking = _shrinking_cost(noise / least_l1, penalty.value(table), value)
     return float(np.fmin(by_shrinking, table.size * noise * noise / least_l2))
+
+
+def _shrinking_cost(share: Any, penalty: float, value: float) -> Any:
+    """Return about what the gap gains when the dual point shrinks by this share."""
+    return share * (penalty + share * value)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fastlr.convergence.separation import is_completely_separated, lone_separators
-from fastlr.matrix.products import central_squares, column_moments
 from fastlr.objective.point import Point
+from fastlr.objective.problem import deviations
 
 LEADING_SHARE = 0.25  # of the largest effect
 
@@ -17,9 +17,7 @@ def separating_features(point: Point) -> tuple[int, ...]:
     problem = point.problem
     blamed = lone_separators(problem)
     if not blamed.any() or is_completely_separated(point):
-        moments = problem.shards.sum(lambda rows: column_moments(rows.X, rows.weights))
-        means, squares = (moments[:-1] / moments[-1]).T
-        spreads = np.sqrt(central_squares(squares, means**2, if_constant=0.0))
+        spreads = deviations(problem.shards, problem.data.extremes.total_weight)
         effects = np.abs(point.table[:-1]).max(axis=1) * spreads
         effects *= problem.penalty.unpenalised()[:-1]
         blamed |= effects > LEADING_SHARE * effects.max()

@@ -20,6 +20,7 @@ from fastlr.estimators.sparse_coef import pruned
 from fastlr.estimators.stored import StoredEstimator
 from fastlr.estimators.top_k import TopK
 from fastlr.frames.prepared import PreparedFrame, numbers_of_records, table_to_encode
+from fastlr.multifit.classes import pair_offsets
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
@@ -289,8 +290,7 @@ class LinearClassifier(ClassifierMixin, LinearModel, TopK):
         scores, n_classes = self._scores(X), len(self.classes_)
         if offset is not None:
             offsets = check_offset(offset, len(scores), n_classes)
-            firsts, seconds = np.triu_indices(n_classes, 1)
-            scores += offsets[:, seconds] - offsets[:, firsts]
+            scores += pair_offsets(offsets, slice(None), *np.triu_indices(n_classes, 1))
         return votes(scores, n_classes)
 
     @documented()

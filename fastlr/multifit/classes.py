@@ -111,6 +111,7 @@ def solve_classes(
     A, codes, weights = task.A, task.y, task.sample_weight
     members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
     pairs = classes[np.transpose(np.triu_indices(len(classes), 1))]
+    table = None if task.offset is None else np.column_stack(offsets)
 
     def against_one(k: int) -> Task:
         first, second = pairs[k]
@@ -119,10 +120,15 @@ def solve_classes(
             A=PreparedRows(A, rows),
             y=codes[rows] == second,
             sample_weight=None if weights is None else weights[rows],
-            offset=None if task.offset is None else offsets[second][rows] - offsets[first][rows],
+            offset=None if table is None else pair_offsets(table, rows, first, second),
         )
 
     return solve_each(A, len(pairs), against_one, options, starts, sparse)
+
+
+def pair_offsets(offsets: Array, rows: Array | slice, firsts: Any, seconds: Any) -> Array:
+    """Return the offsets of one-vs-one scores, which favour the second class of each pair."""
+    return offsets[rows, seconds] - offsets[rows, firsts]
 
 
 def without_absent(task: Task, present: Array) -> Task:

@@ -14,6 +14,7 @@ from fastlr.multifit.continuation import default_grid
 from fastlr.multifit.jobs import pass_cost
 from fastlr.multifit.segments import follow_in_segments
 from fastlr.multifit.solution import PackedFit, Solution, stack
+from fastlr.objective.problem import deviations
 from fastlr.results import Fit
 from fastlr.runtime import memory
 from fastlr.runtime.docstrings import documented
@@ -29,7 +30,7 @@ from fastlr.validation.options import (
     check_options,
     none_if_zero,
 )
-from fastlr.validation.problem import build_problem, deviations
+from fastlr.validation.problem import build_problem
 from fastlr.validation.values import (
     SMALLEST,
     as_floats,

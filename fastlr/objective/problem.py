@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fastlr.matrix.products import multiply
+from fastlr.matrix.products import central_squares, column_moments, multiply
 from fastlr.matrix.shards import Shards
 from fastlr.objective.data import Data, Samples
 from fastlr.objective.losses import Loss
@@ -138,6 +138,13 @@ class Problem:
             )
         table[-1] = intercept - intercept.mean() if len(intercept) > 1 else intercept
         return table
+
+
+def deviations(blocks: Shards, total_weight: float) -> Array:
+    """Return the weighted standard deviation of each column."""
+    moments = blocks.sum(lambda rows: column_moments(rows.X, rows.weights / total_weight))
+    means, squares = moments[:-1].T
+    return np.sqrt(central_squares(squares, means**2, if_constant=0.0))
 
 
 def _known_scores(rows: Samples, loss: Loss, table: Array | None) -> list[tuple[Array, float]]:

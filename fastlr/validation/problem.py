@@ -1,18 +1,18 @@
 """Builds the Problem from a caller's arguments."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastlr.matrix.columns import column_counts, select_columns
 from fastlr.matrix.layouts import n_rows, to_scipy
-from fastlr.matrix.products import central_squares, column_moments
+from fastlr.matrix.products import column_moments
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.objective.data import Data, Origin, Samples
 from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
-from fastlr.objective.problem import Problem
+from fastlr.objective.problem import Problem, deviations
 from fastlr.runtime import memory
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
@@ -34,12 +34,6 @@ from fastlr.validation.values import (
 WORKING_TABLES = 10  # A solver holds about so many tables of coefficients, and of scores.
 ORDINARY_WEIGHTS = 2**-20, 2**20  # A mean weight outside this range is scaled to about 1.
 STRONGEST = 1e250  # Beside such weights, a stronger penalty would change nothing but overflow.
-
-
-class _Survey(NamedTuple):
-    largest_target: float
-    total_weight: float
-    weighted_target: float
 
 
 def build_problem(task: Task, options: Options, pool: Pool) -> tuple[Problem, Units]:
@@ -124,8 +118,9 @@ def _check_vectors(rows: Samples, kind: type[Loss]) -> Samples:
     return Samples(rows.X, y, check_block_weights(rows.weights, n), rows.offset)
 
 
-def _survey(rows: Samples) -> list[_Survey]:
-    return [_Survey(rows.y.max(), rows.weights.sum(), float(rows.weights @ rows.y))]
+def _survey(rows: Samples) -> list[tuple[float, float, float]]:
+    """Return the largest target, the total weight and the weighted sum of the targets."""
+    return [(rows.y.max(), rows.weights.sum(), float(rows.weights @ rows.y))]
 
 
 def _nearest_target(rows: Samples, mean: float) -> list[tuple[float, float]]:
@@ -162,13 +157,6 @@ def _to_units(rows: Samples, units: Units, loss: Loss) -> Samples:
         y = np.maximum(np.cumsum(units.present) - 1.0, 0)[y.astype(np.intp)]
         offset = offset.compress(units.present, axis=1)
     return Samples(X, y, weights, offset)
-
-
-def deviations(blocks: Shards, total_weight: float) -> Array:
-    """Return the weighted standard deviation of each column."""
-    moments = blocks.sum(lambda rows: column_moments(rows.X, rows.weights / total_weight))
-    means, squares = moments[:-1].T
-    return np.sqrt(central_squares(squares, means**2, if_constant=0.0))
 
 
 def _refuse_vanishing_columns(blocks: Shards, penalty: Penalty) -> None:
