@@ -236,6 +236,12 @@ class SGDClassifier(SGDModel, ProbabilisticClassifier):
         best = scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(axis=1)
         return float(np.average(best == y, weights=weights))
 
+    def _require_likelihood(self) -> None:
+        if not self._loss(1).family:
+            raise ValueError(
+                f"summary needs a likelihood, and the {self.loss} loss has none: use log_loss."
+            )
+
     def _has_probabilities(self) -> bool:
         if self.loss != "log_loss":
             raise AttributeError(f"probability estimates are not available for loss={self.loss!r}")

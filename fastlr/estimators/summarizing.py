@@ -81,10 +81,7 @@ class Summarized(LinearModel):
             The table, which prints itself.
         """
         coef = self._coef_table()
-        if getattr(self, "loss", None) == "hinge":
-            raise ValueError(
-                "summary needs a likelihood, and the hinge loss has none: use log_loss."
-            )
+        self._require_likelihood()
         if coef.shape[0] > 1:
             raise ValueError(
                 "summary needs a binary classifier or a regression on one target, but this model "
@@ -124,6 +121,9 @@ class Summarized(LinearModel):
             max_rows=max_rows,
             n_jobs=getattr(self, "n_jobs", None),
         )
+
+    def _require_likelihood(self) -> None:
+        """Raise if the parameters choose a loss that is no likelihood."""
 
     def _objection(self) -> str | None:
         factors = getattr(self, "penalty_factor", None)

@@ -12,7 +12,7 @@ import numpy as np
 from fastlr.matrix.column_subset import exact_columns
 from fastlr.matrix.columns import ByColumns, column_counts, select_rows
 from fastlr.matrix.products import multiply
-from fastlr.multifit.classes import ABSENT, fitted_outputs, without_absent
+from fastlr.multifit.classes import fitted_outputs, without_absent
 from fastlr.multifit.continuation import Trail, Walk, column_curvatures
 from fastlr.multifit.solution import PackedFit, Solution
 from fastlr.objective.losses import evaluate_rows
@@ -22,6 +22,7 @@ from fastlr.runtime.threads import Pool, open_pool
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Options, Task
 from fastlr.validation.problem import build_problem
+from fastlr.validation.units import ABSENT
 
 # A score is flat if it gains less than this share of itself, or of its range, in a decade.
 FLAT = 1e-3
@@ -47,7 +48,7 @@ class HeldOutPath:
     def __init__(self, fold: Fold, options: Options, pool: Pool, n_fits: int, trail: Trail) -> None:
         task, held_out = fold.task, fold.held_out
         self.fold, self._present = fold, np.ones(1, bool)
-        if task.loss == "softmax":
+        if task.n_outputs > 1:
             self._present = np.bincount(task.y, task.sample_weight) > 0
             # The rows of an absent class have the same endless loss at every strength.
             held_out = held_out * self._present[task.y]

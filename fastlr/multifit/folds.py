@@ -72,8 +72,7 @@ def open_paths(
 ) -> Iterator[FoldPaths]:
     """Yield `count` paths, with the threads that they run on."""
     task = fold(0).task
-    width = int(task.y.max()) + 1 if task.loss == "softmax" else 1
     n_threads = thread_count(options.n_jobs, pass_cost(task.A.layout))
-    groups = split_groups(count, n_threads, width * (task.A.shape[0] + task.A.n_columns))
+    groups = split_groups(count, n_threads, task.n_outputs * (task.A.shape[0] + task.A.n_columns))
     with open_workers(len(groups), n_threads) as workers:
         yield FoldPaths(fold, groups, n_fits, options, workers)

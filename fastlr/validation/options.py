@@ -64,6 +64,11 @@ class Task(NamedTuple):
     sample_weight: Any = None
     offset: Any = None
 
+    @property
+    def n_outputs(self) -> int:
+        """The number of scores in a row, for a `y` that has been checked."""
+        return LOSSES[self.loss].for_targets(self.y.max()).n_outputs
+
 
 @dataclass(frozen=True, eq=False)
 class Options:

@@ -90,7 +90,7 @@ class EpochRunner:
         statistics = add_features(batch.X, weights, self._records, totals, schedule.adagrad)
         self._statistics = statistics
         gradient = 1.0  # A classifier's gradients are at most this.
-        if config.loss.constant_hessian:
+        if config.loss.translation_invariant:
             self._target = samples.y - samples.offset[:, 0] if len(samples.offset) else samples.y
             add_target(totals, self._target, weights, earlier_weight)
             gradient = typical_residual(totals, config.intercept)
@@ -258,7 +258,7 @@ class EpochRunner:
 
     def _squared_error(self) -> float:
         """Return the mean squared error of a few rows, or 0 where it cannot grow without bound."""
-        if self._config.schedule.scale_aware or not self._config.loss.constant_hessian:
+        if self._config.schedule.scale_aware or not self._config.loss.translation_invariant:
             return 0.0
         rows = self._checked_rows
         X = slice_rows(self._samples.X, slice(rows[0], rows[-1] + 1))

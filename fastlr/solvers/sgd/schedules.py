@@ -186,7 +186,7 @@ class Annealing:
     def __init__(self, schedule: Schedule, loss: Loss, max_iter: int) -> None:
         self._schedule = schedule
         self._max_iter = max_iter
-        self._accelerates = schedule.anneals and not loss.constant_hessian
+        self._accelerates = schedule.anneals and not loss.coercive
         self._multiplier = CLASSIFIER_MULTIPLIER if self._accelerates else 1.0
         self._positions: deque[Array] = deque(maxlen=3)
         self._last_objective = 0.0

@@ -45,7 +45,7 @@ def _null_intercept(samples: Samples, loss: Loss) -> Array | float:
     _, y, weights, offset = samples
     weights = weights / weights[weights > 0].mean()
     totals = loss.outcome_totals(y, weights)
-    if not loss.constant_hessian:
+    if not loss.coercive:
         if not totals.all():  # A batch that lacks a class says little about the stream.
             return 0.0
         totals = totals + 1  # Laplace's rule of succession tempers a small batch.
