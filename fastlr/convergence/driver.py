@@ -16,6 +16,7 @@ from fastlr.runtime.types import TINY
 Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
 FALLBACK_ITERATIONS = 100
+TIGHTER = 10  # A lower bound that serves other points must be this many times within `tol`.
 SETTLED = 100.0  # An objective that fell by less than this times `tol` may be near its optimum.
 # The iteration by which to certify whatever the estimate, and the most by which an estimate may be
 # scaled to match the certificates. First-order methods, which have a fallback, estimate poorly.
@@ -71,7 +72,7 @@ class StopTest:
     def certify(self, iterate: Iterate, last_resort: bool = False) -> Certificate:
         point = iterate.point
         self.separated |= is_completely_separated(point)
-        if self._bound_is_tight and passes(10 * value_rounding(point), self.tol):
+        if self._bound_is_tight and passes(TIGHTER * value_rounding(point), self.tol):
             return certify_by_bound(point, self._lower_bound, self.tol)
         found = certify_point(
             point, self.tol, iterate.dual_scores, iterate.factor, last_resort, iterate.duals
@@ -85,7 +86,7 @@ class StopTest:
         fallback, self._fallback = self._fallback, None
         if fallback is None or found.passes(self.tol) or not math.isfinite(point.value):
             return found
-        tighter = self._settings._replace(tol=self.tol / 10)
+        tighter = self._settings._replace(tol=self.tol / TIGHTER)
         outcome = drive(fallback(point, tighter), point, StopTest(tighter), FALLBACK_ITERATIONS)
         self._bound_is_tight = outcome.status == "converged"
         self._lower_bound = max(self._lower_bound, outcome.certificate.lower_bound)

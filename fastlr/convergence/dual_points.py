@@ -63,9 +63,8 @@ def certify_point(
         found = min(found, certify(primal, dual, tol))
     if found.passes(tol):
         return found
-    limiting = (noisy & ~problem.penalty.unpenalised()[:-1]) | (
-        last_bits[:-1] ** 2 > allowance / len(norms)
-    )
+    limiting = noisy & ~problem.penalty.unpenalised()[:-1]
+    limiting |= last_bits[:-1] ** 2 > allowance / len(norms)
     limiting[hidden] = True
     return found._replace(limiting_features=tuple(np.flatnonzero(limiting).tolist()))
 

@@ -90,10 +90,11 @@ def _shrink_heavier_side(rows: DualRows, positive: float, negative: float) -> Du
 
 
 def crude_sums(problem: Problem, rows: Shards, size: float, known: Array | None) -> ColumnSums:
-    """`size` bounds the sum of the duals' sizes. The gradient may be `known`."""
-    gradient, totals = (
-        rows.sum(_plain_sums, _if_balanced(problem)) if known is None else (known, known)
-    )
+    """`size` bounds the sum of the duals' sizes. With no intercept, the gradient may be `known`."""
+    if known is None:
+        gradient, totals = rows.sum(_plain_sums, _if_balanced(problem))
+    else:
+        gradient, totals = known, np.empty(0)
     magnitudes = np.full(len(gradient), problem.data.extremes.entry * size)
     return ColumnSums(gradient, sum_rounding(problem.n_rows) * magnitudes, magnitudes, totals)
 

@@ -13,6 +13,7 @@ from fastlr.runtime.types import EPSILON, Array
 SETTLED = 1e-4  # A fit that is known to have no optimum may end at this relative gain.
 NEGLIGIBLE = 1e-12  # A loss below this share of the smaller outcomes' weight is as good as none.
 LONG_STEP = 0.5  # Newton's steps towards infinity change some score by about 1.
+UNANIMOUS = 1 - 64 * EPSILON  # A sum this near that of its terms' sizes has terms of one sign.
 
 
 def may_separate(problem: Problem) -> bool:
@@ -68,8 +69,8 @@ def lone_separators(problem: Problem) -> Array:
     """Return which unpenalised features help every row that they touch, however far they go."""
     penalty = problem.penalty.take(slice(-1))
     net, gross = problem.shards.sum(_agreement, problem.loss)
-    rising = (net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.upper)[:, None]
-    falling = (-net > (1 - 64 * EPSILON) * gross) & np.isinf(penalty.lower)[:, None]
+    rising = (net > UNANIMOUS * gross) & np.isinf(penalty.upper)[:, None]
+    falling = (-net > UNANIMOUS * gross) & np.isinf(penalty.lower)[:, None]
     return np.asarray((rising | falling).any(axis=1) & penalty.unpenalised())
 
 

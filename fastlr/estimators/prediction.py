@@ -85,10 +85,8 @@ def _sparse_coef_product(X: Any, coef: Any, n_jobs: int | None) -> Array:
         (coef.data.astype(np.float64), places, coef.indptr), (coef.shape[0], len(used))
     )
     # SciPy reads X by columns, so those in use are copied in blocks that stay in the cache.
-    out, height = (
-        np.empty((len(X), coef.shape[0])),
-        max(8 * BLOCK_ENTRIES // max(len(used), coef.shape[0]), _LEAST_BLOCK),
-    )
+    height = max(8 * BLOCK_ENTRIES // max(len(used), coef.shape[0]), _LEAST_BLOCK)
+    out = np.empty((len(X), coef.shape[0]))
     for start in range(0, len(X), height):
         rows = slice(start, start + height)
         out[rows] = (narrow @ X[rows].T[used]).T

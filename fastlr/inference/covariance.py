@@ -107,11 +107,11 @@ class Examination:
         limit, rows = approach_limit(start)
         causes = units.feature_numbers(np.array(separating_features(limit), int))
         causes = causes + problem.intercept
-        hopeless = found._replace(separated=terms[design.determined].tolist())
-        hopeless = hopeless.withheld(_ALL_SEPARATED.format(listing(terms[causes])))
+        all_separated = found._replace(separated=terms[design.determined].tolist())
+        all_separated = all_separated.withheld(_ALL_SEPARATED.format(listing(terms[causes])))
         weights = self._task.sample_weight * ~rows
         if not weights.any():
-            return hopeless
+            return all_separated
 
         task = self._task._replace(sample_weight=weights)
         rest, rest_units = build_problem(task, self._options, problem.pool)
@@ -121,7 +121,7 @@ class Examination:
 
         information = Information(on_rest(limit), rest_units)
         if information.rank == design.rank or not information.determined.any():
-            return hopeless
+            return all_separated
         infinite = design.determined.copy()
         infinite[causes] = True  # A column may be collinear as well.
         separated = terms[infinite & ~information.determined].tolist()

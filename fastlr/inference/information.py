@@ -17,7 +17,7 @@ from fastlr.validation.values import densified
 SQUARE_MATRICES = 8  # About so many are held at once.
 # A variance magnifies the rounding of a Gram matrix by some factor, and that of X by its root.
 # Above the first it is computed again from X. Above the second, that leaves under three digits.
-MAX_CANCELLATION, HOPELESS_CANCELLATION = 1e6, 1e23
+MAX_CANCELLATION, FATAL_CANCELLATION = 1e6, 1e23
 BLOCK_COLUMNS = 16
 
 
@@ -119,7 +119,7 @@ class Information:
             matrix[:, block] = solved.T @ multiply_transposed(self._X, root.T @ influences)
             matrix[block] = matrix[:, block].T
             matrix[block, block] = np.square(influences).sum(axis=0)
-        kept = cancellation <= HOPELESS_CANCELLATION
+        kept = cancellation <= FATAL_CANCELLATION
         return Covariance(self._terms, (matrix + matrix.T) / 2).take(kept), inflation[kept]
 
     def leverages(self) -> Array:

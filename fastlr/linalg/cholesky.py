@@ -67,13 +67,10 @@ class HessianFactor:
         if not with_l2:  # A penalised feature must still not be flat at its own type's precision.
             origin = origin._replace(precisions=origin.precisions * penalty.unpenalised()[:-1])
             penalty = penalty.times(0.0)
-        part = replace(
-            problem, penalty=penalty, data=Data(problem.shards, problem.pool, origin=origin)
-        )
-        return cls(
-            Point(part, point.table[rows], scored=point.scored.apply(_select, columns)),
-            active[rows],
-        )
+        data = Data(problem.shards, problem.pool, origin=origin)
+        part = replace(problem, penalty=penalty, data=data)
+        scored = point.scored.apply(_select, columns)
+        return cls(Point(part, point.table[rows], scored=scored), active[rows])
 
     def solve(self, right: Array) -> Array:
         """Return a solution for a right-hand side of any shape, taken as one vector."""

@@ -74,9 +74,8 @@ class SparseCholesky(NamedTuple):
         """Factor the matrix, unless its core turns out to cost far more than was estimated."""
         size = X.n_columns + 1
         sparse, order, pivots, core = _eliminate_rare(X, curvatures, ridge, intercept)
-        if not costs.cholesky_cost(len(core)) < MAX_OVERRUN * sparse_cholesky_cost(
-            column_counts(X), n_rows(X)
-        ):
+        estimate = sparse_cholesky_cost(column_counts(X), n_rows(X))
+        if not costs.cholesky_cost(len(core)) < MAX_OVERRUN * estimate:
             return None
         matrix = gram(select_columns(X, core), curvatures[:, None])[:, :, 0]
         core = np.append(core, size - 1)

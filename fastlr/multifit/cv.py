@@ -194,9 +194,8 @@ def column_strengths(task: Task, options: Options, losses: Array, common: bool =
     `common` leaves out the columns that are stored in few rows.
     """
     weights = task.sample_weight
-    variance = (
-        2 * max(losses.min(), NEGLIGIBLE * losses.max()) * min(weights[weights > 0].mean(), 1)
-    )
+    least_loss = max(losses.min(), NEGLIGIBLE * losses.max())
+    variance = 2 * least_loss * min(weights[weights > 0].mean(), 1)
     with open_pool(1) as pool:
         problem, units = build_problem(task, options, pool)
         variance /= units.weight_scale

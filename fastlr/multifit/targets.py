@@ -114,6 +114,5 @@ class _SharedSolver:
         tables = factor.least_norm(targets.refine(targets.refine(tables, factor), factor))
         if self._space is None:
             return targets.certify_by_pass(tables, factor)
-        return Targets(problem, self._tol, Y, shifts).certify_by_pass(
-            self._space.lift(tables), None
-        )
+        lifted = self._space.lift(tables)
+        return Targets(problem, self._tol, Y, shifts).certify_by_pass(lifted, None)

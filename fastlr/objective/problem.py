@@ -133,9 +133,8 @@ class Problem:
         intercept = self.loss.fit_intercept_only(self.outcome_totals)
         forced = table if self.bounded and table.any() else None
         if known := self.shards.peek(_known_scores, self.loss, forced):
-            intercept = intercept - self.loss.typical_scores(
-                *map(np.array, zip(*known, strict=True))
-            )
+            scores, weights = map(np.array, zip(*known, strict=True))
+            intercept = intercept - self.loss.typical_scores(scores, weights)
         table[-1] = intercept - intercept.mean() if len(intercept) > 1 else intercept
         return table
 

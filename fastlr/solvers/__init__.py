@@ -1,1 +1,1 @@
-"""The methods, each a generator of iterates, and the one driver that runs them."""
+"""The methods, each a generator of iterates, and the choice among them."""

@@ -28,10 +28,18 @@ from fastlr.runtime import memory
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import TINY, Array
 
-RELAXATION = 1.7
+RELAXATION = 1.7  # Over-relaxation speeds the method up, and is stable below 2.
 FIRST_RHO = 0.1  # as a share of the curvature
-FIRST_ADAPTATION = 5  # the iteration; later ones come ever less often, so that the method settles
-MAX_NEWTON_STEPS = 5
+FIRST_ADAPTATION = 5  # the iteration
+# Later ones are at least so many iterations apart, and this share of those so far, so that the
+# method settles.
+LEAST_INTERVAL, INTERVAL_SHARE = 10, 0.25
+MAX_RESCALING = 10  # One adaptation changes rho, or a curvature, by at most this factor.
+SHARD_TABLES = 10  # About so many tables of coefficients are held for each shard.
+# Changes in a score. The Newton model is trusted up to the first. A step is cut to the second, and
+# then halved until it gains or falls below the third.
+TRUSTED_CHANGE, MAX_CHANGE, LEAST_CHANGE = 0.5, 10.0, 0.1
+MAX_NEWTON_STEPS = 5  # in one local solve
 MAX_PRODUCTS = 50  # for one Newton step
 FORCING = 1e-2  # a local solve shrinks its squared gradient by this factor
 
@@ -50,7 +58,9 @@ class _Task(NamedTuple):
 
 def admm(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem, shards = start.problem, start.problem.shards
-    memory.require(10 * len(shards) * start.table.size, "ADMM's copies of the coefficients")
+    memory.require(
+        SHARD_TABLES * len(shards) * start.table.size, "ADMM's copies of the coefficients"
+    )
     moments = start.moments
     z = _centred(start.table, moments)
     x = np.repeat(z[None], len(shards), axis=0)
@@ -75,7 +85,7 @@ def admm(start: Point, settings: Settings) -> Iterator[Iterate]:
         if not residual:
             return
         if n_iter == due:
-            due += max(2 * FIRST_ADAPTATION, n_iter // 4)
+            due += max(LEAST_INTERVAL, int(INTERVAL_SHARE * n_iter))
             u = metric.adapt(point, u)
 
 
@@ -96,18 +106,17 @@ class _Metric:
         """
         old, multipliers = self.curvatures, self.rho * self.curvatures * u
         moves = _centred(point.table - self._table, self._moments) ** 2
-        self._table, changes, self._multipliers = (
-            point.table,
-            multipliers - self._multipliers,
-            multipliers,
-        )
+        changes = multipliers - self._multipliers
+        self._table, self._multipliers = point.table, multipliers
         primal, dual = np.sum(old * moves), np.sum(_divide(changes**2, old))
         if primal > 0 and dual > 0:
-            self.rho *= np.clip((dual / primal / self.rho**2) ** 0.25, 0.1, 10)
+            halfway = (dual / primal / self.rho**2) ** 0.25  # to the best rho, in its logarithm
+            self.rho *= np.clip(halfway, 1 / MAX_RESCALING, MAX_RESCALING)
         if point.value < self.best_value:  # at a poor point, the curvatures would mislead
             self.best_value = point.value
             if primal > 0 and not point.problem.loss.constant_hessian:
-                self.curvatures = np.clip(_curvatures(point, self._moments), old / 10, old * 10)
+                new = _curvatures(point, self._moments)
+                self.curvatures = np.clip(new, old / MAX_RESCALING, old * MAX_RESCALING)
                 self.rho *= primal / np.sum(self.curvatures * moves)
         return _divide(multipliers, self.rho * self.curvatures)
 
@@ -151,30 +160,30 @@ def _solve_locally(samples: Samples, task: _Task) -> Array:
     point = _local_point(samples, task.loss, task.intercept, moments.uncentre(x.copy()))
 
     def product(direction: Array) -> Array:
-        return (
-            moments.centre(point.hessian_product(moments.uncentre(direction.copy())))
-            + strengths * direction
-        )
+        image = point.hessian_product(moments.uncentre(direction.copy()))
+        return moments.centre(image) + strengths * direction
 
     def proximal_term(copy: Array) -> float:
         return float(np.sum(strengths * (copy - task.centre) ** 2)) / 2
 
     for _ in range(MAX_NEWTON_STEPS):
         downhill = -moments.centre(point.loss_gradient) - strengths * (x - task.centre)
-        step, decrease = np.zeros_like(x), 0.0
+        step = np.zeros_like(x)
         steps = conjugate_gradient(product, lambda residual: inverses * residual, downhill)
-        for solution, gain, reduction in islice(steps, MAX_PRODUCTS):
-            step, decrease = solution, decrease + gain
+        for solution, _, reduction in islice(steps, MAX_PRODUCTS):
+            step = solution
             if reduction <= FORCING:
                 break
         if point.problem.loss.constant_hessian:
             return x + step
         line = Line(point, moments.uncentre(step.copy()))
-        if line.max_change <= 0.5:  # the model is then good enough to be taken on trust
+        if line.max_change <= TRUSTED_CHANGE:
             return x + step
-        before, length = point.value + proximal_term(x), min(1.0, 10 / line.max_change)
+        before = point.value + proximal_term(x)
+        length = min(1.0, MAX_CHANGE / line.max_change)
         while (point := line.at(length)).value + proximal_term(x + length * step) > before:
-            if (length := length / 2) * line.max_change < 0.1:
+            length /= 2
+            if length * line.max_change < LEAST_CHANGE:
                 return x + length * step
         x = x + length * step
     return x

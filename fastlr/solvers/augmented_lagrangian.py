@@ -25,7 +25,8 @@ from fastlr.solvers.small_newton import is_small
 
 ROUTE = "augmented-lagrangian"
 FIRST_WIDTH, LEAST_WIDTH = 1.0, 1e-7  # of the smoothing. Slopes lose digits as it narrows.
-NARROWING = 5.0
+NARROWEST_START = 0.01  # of the smoothing, from a point that is already good
+NARROWING = 5.0  # The width falls by this factor while the rows hold most of the gap.
 FORCING = 0.03  # A step is solved to this share of the gap that the last one left.
 MAX_NEWTON_STEPS = 50  # in one step
 IDLE_GAIN = 1e-14  # A smaller relative gain is rounding.
@@ -67,13 +68,12 @@ def augmented_lagrangian(start: Point, settings: Settings) -> Iterator[Iterate]:
 
 def _steps(point: Point, duals: Array, error: float, settings: Settings) -> Iterator[Iterate]:
     problem, table = point.problem, point.table
-    width = float(np.clip(math.sqrt(error), 0.01, FIRST_WIDTH))
+    width = float(np.clip(math.sqrt(error), NARROWEST_START, FIRST_WIDTH))
     least, idle, caps = math.inf, 0, problem.samples.weights
     while idle < MAX_IDLE:
         inner_settings = settings._replace(tol=FORCING * min(error, 1.0))
-        inner, left = _minimise(
-            Point(_smoothed(problem, duals, caps, width), table), inner_settings
-        )
+        start = Point(_smoothed(problem, duals, caps, width), table)
+        inner, left = _minimise(start, inner_settings)
         table, duals = inner.table, inner.per_row("slopes")
         point = _past_the_margin(Point(problem, table), duals, settings.tol)
         caps = _next_caps(caps, np.abs(duals[:, 0]), problem.samples.weights)

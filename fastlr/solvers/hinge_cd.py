@@ -26,11 +26,11 @@ from fastlr.runtime.types import TINY, Array
 
 # A row's record. Its goal is the signed score, less the offset, that puts it on the margin.
 MULTIPLIER, SIGN, WEIGHT, GOAL, STEP = range(5)
-FIELDS = 8
+FIELDS = 8  # A record fills one cache line.
 
 RELAXATION = 1.4  # Steps are stable below 2.
 INTERCEPT_SHARE = 0.01  # The intercept adds this share to the mean squared norm of a row.
-SAFE_SLACK = 2.0  # A row is set aside at this many times the typical violation from the margin.
+SET_ASIDE = 2.0  # A row is set aside at this many times the typical violation from the margin.
 # Rows that are nearly alike trade their multipliers slowly, and are soon all that is left of the
 # gap. So rows at this many times the typical violation get extra visits, up to a share of a sweep.
 OUTLYING, EXTRA_SHARE = 3.0, 0.5
@@ -89,7 +89,7 @@ class _Descent:
         gap, violations = self._visit(order)
         moved = np.maximum(violations, 0)
         typical = math.sqrt(moved @ moved / max(np.count_nonzero(moved), 1))
-        kept = order[violations >= -SAFE_SLACK * typical]
+        kept = order[violations >= -SET_ASIDE * typical]
         outlying = order[violations > OUTLYING * typical]
         n_visits = min(int(EXTRA_SHARE * len(kept) / max(len(outlying), 1)), MAX_EXTRA_VISITS)
         if n_visits >= MIN_EXTRA_VISITS:

@@ -89,7 +89,8 @@ class Targets:
                 _balanced(problem, norms, None, *both)
                 for both in zip(gradients.T, noise.T, strict=True)
             ]
-        else:  # The exact Newton step leaves the penalty's own slope, and the factor gives its length.
+        else:
+            # The exact Newton step leaves the penalty's own slope. The factor gives its length.
             slopes = penalty.l2[:, None] * tables
             corrections = factor.decrements(gradients + slopes, noise)
             duals = [

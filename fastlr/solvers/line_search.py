@@ -54,9 +54,8 @@ def _search(line: Line, length: float, point: Point, longest: float) -> tuple[fl
     for _ in range(MAX_TRIALS):
         slope, curvature = line.derivatives(point.evaluate(*_TRIAL))
         lower = point.value < origin.value * (1 + 4 * EPSILON)
-        if lower and (
-            abs(slope) <= -CURVATURE_CONDITION * first_slope or (slope < 0 and length == longest)
-        ):
+        is_flat = abs(slope) <= -CURVATURE_CONDITION * first_slope
+        if lower and (is_flat or (slope < 0 and length == longest)):
             return length, point
         if lower and slope < 0:
             best, low = point, length

@@ -13,5 +13,6 @@ def refuse_dask() -> NoReturn:
     raise ValueError(
         "X is a Dask array, but this needs all rows in one process and cannot be distributed. "
         "Pass X.compute(), or use solve, LogisticRegression (without multi_class='ovo'), "
-        "LinearRegression, Ridge, Lasso or ElasticNet."
+        "LinearSVC (with the squared hinge), LinearRegression, Ridge, Lasso, ElasticNet or "
+        "PoissonRegressor."
     )

@@ -4,18 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlr.matrix.columns import (
-    ByColumns,
-    drop_empty_columns,
-    drop_zeros,
-    select_rows,
-)
-from fastlr.matrix.layouts import (
-    DenseRows,
-    Layout,
-    n_entries,
-    n_rows,
-)
+from fastlr.matrix.columns import ByColumns, drop_empty_columns, drop_zeros, select_rows
+from fastlr.matrix.layouts import DenseRows, Layout, n_entries, n_rows
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.objective.data import Samples, Sizes
 from fastlr.runtime import costs

@@ -1,4 +1,4 @@
-"""Moves columns that lie far from zero, such as Unix times, to zero. The intercept makes up for it."""
+"""Moves columns that lie far from zero, such as Unix times, to zero. The intercept absorbs it."""
 
 import numpy as np
 import scipy.sparse as sp

@@ -31,9 +31,8 @@ class Units(NamedTuple):
         if self.present is None:
             return coef, intercept
         places = np.cumsum(self.present) - 1
-        return coef[places] * self.present[:, None], np.where(
-            self.present, intercept[places], ABSENT
-        )
+        intercept = np.where(self.present, intercept[places], ABSENT)
+        return coef[places] * self.present[:, None], intercept
 
     def to_table(self, coef: Any, intercept: Any, width: int) -> Array:
         coef = np.atleast_2d(np.asarray(densified(coef), np.float64))

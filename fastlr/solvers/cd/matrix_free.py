@@ -67,9 +67,8 @@ class MatrixFreeSubproblem(IterativeSubproblem):
         move = self._apply(self._moments.uncentre, change)
         image = self._apply(self.point.hessian_product, move)
         distance = change**2 @ np.divide(1, steps, out=np.zeros_like(steps), where=steps > 0)
-        self._length *= min(
-            GROWTH, SAFETY * max(float(distance), TINY) / max(float(move @ image), TINY)
-        )
+        curvature = max(float(move @ image), TINY)
+        self._length *= min(GROWTH, SAFETY * max(float(distance), TINY) / curvature)
         self._momentum = self._momentum + 1 if self._accept(ahead + move, gradient + image) else 0
 
     def _accept(self, x: Array, gradient: Array) -> bool:

@@ -1,4 +1,4 @@
-"""The support solved as accurately as by QR: for columns on which a Gram matrix loses every digit."""
+"""The support solved as accurately as by QR: for when a Gram matrix loses every digit."""
 
 import numpy as np
 

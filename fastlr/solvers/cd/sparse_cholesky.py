@@ -38,7 +38,7 @@ class SparseCholeskySubproblem(ColumnSubproblem):
 def _minimise(
     factor: SparseCholesky, size: int, x: Array, slopes: Array, support: Support
 ) -> Array:
-    """A coefficient that reaches a breakpoint is held there, by a rank-one change of the inverse."""
+    """A coefficient that reaches a breakpoint is held there by a rank-one change of the inverse."""
 
     def solve(right: Array) -> Array:
         return factor.solve(np.append(right, np.zeros(size - len(x))))[: len(x)]
