@@ -154,7 +154,7 @@ class HessianFactor:
         basis[suspects, np.arange(len(suspects))] = self._scales[suspects]
         basis -= self._solve_trusted(self._product(basis))
         # A generalised singular value is a direction's length over the length of its rounding.
-        rounding = np.linalg.qr(self._noise[:, None] * basis, mode="r")
+        rounding = _qr_triangle(self._noise[:, None] * basis)
         ratios = solve_triangular(rounding, self._triangle(basis).T, trans=1, check_finite=False)
         rotation, lengths, _ = np.linalg.svd(ratios)
         directions = basis @ solve_triangular(rounding, rotation, check_finite=False)
@@ -189,7 +189,7 @@ class HessianFactor:
         ridge = np.sqrt(self._problem.penalty.l2)[:, None, None] * tables
         centring = np.sqrt(self._centring)[:, None] * tables.sum(axis=1)
         triangles = self._point.scored.sum(_shard_triangle, tables)
-        return np.linalg.qr(np.vstack([*triangles, ridge.reshape(basis.shape), centring]), mode="r")
+        return _qr_triangle(*triangles, ridge.reshape(basis.shape), centring)
 
     def _changes_no_row(self, directions: Array) -> bool:
         """Compare each row's change with that row's own entries, in the columns that take part."""
@@ -202,6 +202,11 @@ class HessianFactor:
         if shifts is not None:
             limits[-1] += np.abs(shifts) @ limits[:-1]
         return not self._point.scored.sum(_rows_changed, directions.reshape(*shape, -1), limits)
+
+
+def _qr_triangle(*blocks: Array) -> Array:
+    """Return R in the QR factorisation of these blocks of rows."""
+    return np.asarray(np.linalg.qr(np.vstack(blocks), mode="r"))
 
 
 def _select(rows: Scored, columns: Array) -> Scored:
@@ -219,9 +224,7 @@ def _shard_triangle(rows: Scored, tables: Array) -> list[Array]:
     triangle = np.empty((0, tables.shape[2]))
     for block in row_blocks(n_rows(rows.samples.X), tables[0].size):
         images = half_curve_rows(rows.curvatures[block], _changes(rows, block, tables))
-        triangle = np.linalg.qr(
-            np.vstack([triangle, images.reshape(-1, tables.shape[2])]), mode="r"
-        )
+        triangle = _qr_triangle(triangle, images.reshape(-1, tables.shape[2]))
     return [triangle]
 
 
