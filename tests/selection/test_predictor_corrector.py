@@ -114,7 +114,7 @@ def test_solver_sees_the_columns_that_entered_while_it_was_away():
     X = np.hstack([signal + noise, noise, others, rng.normal(size=(20_000, 25))])
     y = signal.sum(axis=1) + rng.logistic(size=20_000) > 0
     grid = fastlr.path(X, y, strengths=24, eps=0.2, max_iter=0).strengths
-    strengths = [*grid, grid[1], grid[-1]]  # a repeat is not tracked
+    strengths = [*grid, grid[1], grid[-1]]  # A repeat is left to the solver.
     path = fastlr.path(X, y, strengths=strengths, n_jobs=1)
     assert path[-1].coef[5:10].any()
     assert Reference(X, y, l1=grid[-1], l2=0).error(path[-1].coef, path[-1].intercept) <= 1e-6
