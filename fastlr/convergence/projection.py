@@ -101,15 +101,17 @@ def _targets(point: Point, gradient: Array, limits: Array) -> tuple[Array, Array
     pressed = ((table == lower) & (gradient > limits)) | ((table == upper) & (gradient < -limits))
     active = (limits > 0) & ~pressed & ((table != 0) | (l1 == 0))
     at_bound = (table == lower) | (table == upper)
-    targets = np.where(active & ~at_bound, -l1 * np.sign(table) - l2 * table, 0.0)
+    signs, values = np.where(active & ~at_bound, [np.sign(table), table], 0.0)
     width = table.shape[1]
     # A feature's gradient sums to zero over the classes, so all but one fix the last.
     if width > 1:
         last = ~active & (active.sum(axis=1, keepdims=True) == width - 1)
-        targets -= last * targets.sum(axis=1, keepdims=True)
         active |= last
-        targets -= targets.mean(axis=1, keepdims=True) * active.all(axis=1, keepdims=True)
-    return active, targets
+        for part in signs, values:
+            part -= last * part.sum(axis=1, keepdims=True)
+            part -= part.mean(axis=1, keepdims=True) * active.all(axis=1, keepdims=True)
+        signs /= np.abs(signs).max(axis=1, keepdims=True, initial=1.0)  # to stay feasible
+    return active, -l1 * signs - l2 * values
 
 
 def _onto(
