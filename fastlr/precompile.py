@@ -1,6 +1,7 @@
 """Fills the compile cache ahead of time, by fitting made-up data down every common route."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
@@ -12,6 +13,7 @@ from fastlr.api import prepare, solve
 from fastlr.multifit.path import path
 from fastlr.runtime import cache
 from fastlr.runtime.docstrings import documented
+from fastlr.solvers.registry import UnsuitedSolverError
 from fastlr.validation.options import LossName
 from fastlr.validation.values import check_choice
 
@@ -27,11 +29,11 @@ LOSSES = get_args(LossName)
 _LASSO = {"l1": 1.0, "l2": 0.0}
 _WEAK_LASSO = {"l1": 0.01, "l2": 0.0, "max_iter": 8}
 _BY_COLUMNS = {"solver": "cd", "max_iter": 5}  # With no L1 penalty, every column takes part.
-_NAMED = [{"solver": name, "max_iter": 2} for name in ("dual-cd", "newton-cg", "saga")]
+_NAMED = [{"solver": name, "max_iter": 3} for name in ("dual-cd", "newton-cg", "saga")]
 # So small a tolerance makes the certificate compute its products in twice the precision.
 _TIGHT = {"l2": 0.0, "tol": 1e-30, "max_iter": 20}
+_SCHUR = [{"solver": name, "max_iter": 2} for name in ("newton-cg/schur", "cd/schur")]
 _USUAL = [_LASSO, _WEAK_LASSO, _TIGHT, *_NAMED]
-_REFUSED = {"poisson": ("saga",), "hinge": ("cd", "newton-cg", "saga")}
 # On random labels a weakly penalised SVM takes long, and its later steps compile nothing new.
 _BRIEF: dict[str, Any] = {"squared_hinge": {"max_iter": 15}, "hinge": {"max_iter": 2}}
 # Shapes as rows, columns and entries in a row, each with fits that reach kernels of their own.
@@ -43,8 +45,9 @@ _MODEST: dict[tuple[int, int, int], list[Any]] = {
 }
 _SPARSE_ONLY: dict[tuple[int, int, int], list[Any]] = {
     (1500, 1600, 4): [{"solver": "newton-cg", "l2": 1e-5}, {"l1": 1e-3, "l2": 0.0}],  # elimination
-    (2**16 + 1, 3000, 4): [_WEAK_LASSO, _BY_COLUMNS],  # a transpose with wider indices
-    (4200, 270_000, 64): [{"solver": "dual-cd", "l2": 1e3, "max_iter": 2}],  # a float32 table
+    # These two need wider indices: for the rows of a transpose, and for the columns of a copy.
+    (2**16 + 1, 3000, 4): [_WEAK_LASSO, _BY_COLUMNS, *_SCHUR],
+    (4200, 140_000, 64): [{"solver": "dual-cd", "l2": 1e3, "max_iter": 3}, *_SCHUR],
 }
 
 
@@ -114,7 +117,7 @@ def precompile(
             A = prepare(X)
             y = np.arange(X.shape[0]) % (3 if loss == "softmax" else 2)
             for options in fits:
-                if options.get("solver") not in _REFUSED.get(loss, ()):
+                with suppress(UnsuitedSolverError):
                     solve(A, y, loss, n_jobs=1, **options | _BRIEF.get(loss, {}))
             path(A, y, loss, strengths=3, eps=0.9, n_jobs=1, **_BRIEF.get(loss, {}))
             if shape in _MODEST:

@@ -60,6 +60,9 @@ class StopTest:
             return iterate.certificate
         promising = passes(self.estimate(iterate), self.tol)
         if not (promising or n_iter >= self._next_check):
+            # A solver that thinks it is done works no harder, so it is soon believed again.
+            if passes(iterate.estimate, self.tol) and self._max_calibration == MAX_CALIBRATION:
+                self._calibration = math.sqrt(self._calibration)
             return None
         self._next_check = max(self._next_check, n_iter * 3 // 2)
         found = self.certify(iterate)

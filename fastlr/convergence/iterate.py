@@ -12,6 +12,7 @@ from fastlr.objective.point import Point
 from fastlr.runtime.types import Array
 
 SMALL_SIDE = 256  # A square matrix up to this side counts as no memory at all.
+ROUGH_TOL = 1e-8  # From this `tol` up, a solver may round X and its steps to float32 on the way.
 
 
 class Settings(NamedTuple):

@@ -52,6 +52,11 @@ class ActiveSet:
                 break
         self._active = _Active(lower.T, *support, *np.empty((2, size)))
 
+    def factor(self) -> tuple[Array, Array]:
+        """Return the active coordinates, and the upper Cholesky factor of their Hessian."""
+        size = 0 if self._failed else self._size
+        return self._active.indices[:size], np.asfortranarray(self._active.upper[:size, :size])
+
     def descend(self, hessian: Array, penalty: Penalty, x: Array, gradient: Array) -> None:
         """Move `x` to the minimum, and the loss's `gradient` with it, if there is a factor."""
         if self._failed:

@@ -6,10 +6,13 @@ from scipy.linalg import lapack
 from fastlr.matrix.layouts import DenseRows
 from fastlr.objective.hessian import mean_diagonals
 from fastlr.objective.point import Point, Scored
+from fastlr.runtime.jit import kernel
 from fastlr.runtime.types import TINY, Array
 
-LEAST_SAMPLE, AMPLE_SAMPLE = 10, 50  # rows for each column, from which to estimate correlations
-GRADIENT_COLUMNS = 16  # a Gram matrix of this many dense columns costs as much as a gradient
+LEAST_SAMPLE, AMPLE_SAMPLE = 4, 30  # rows for each column, from which to estimate correlations
+GRADIENT_COLUMNS = 48  # A Gram matrix of this many dense columns costs as much as a gradient.
+LEAST_SHRINKAGE = 1e-4  # This outweighs the rounding of float32.
+BLOCK_ROWS = 2048  # So many rows of the sample are copied at once.
 
 
 class Jacobi:
@@ -52,27 +55,49 @@ def preconditioner(point: Point, budget: int) -> Jacobi:
     problem, (size, width) = point.problem, point.problem.shape
     if problem.on_cluster or not problem.samples.X.is_dense():
         return Jacobi(point)
-    affordable = size // (GRADIENT_COLUMNS * width * budget)
-    stride = max(affordable, problem.n_rows // (AMPLE_SAMPLE * size), 1)
-    if problem.n_rows < LEAST_SAMPLE * size * stride:
+    affordable = problem.n_rows * GRADIENT_COLUMNS * max(width / 4, 1) * budget / size
+    n_sampled = min(affordable, AMPLE_SAMPLE * size, problem.n_rows)
+    if n_sampled < LEAST_SAMPLE * size:
         return Jacobi(point)
-    return SampledHessian(point, _correlations(point, stride))
+    return SampledHessian(point, _correlations(point, n_sampled))
 
 
-def _correlations(point: Point, stride: int) -> Array:
-    """Estimate them from every `stride`-th row, with zeros on the diagonal."""
-    products = point.scored.sum(_sample_products, point.moments.means[:-1], stride)
+def _correlations(point: Point, n_sampled: float) -> Array:
+    """Estimate them from so many rows, with zeros on the diagonal."""
+    moments = point.moments
+    scales = 1 / np.sqrt(np.maximum(moments.spreads[:-1], TINY))
+    share = n_sampled / point.problem.n_rows
+    products = point.scored.sum(_sample_products, moments.means[:-1], scales, share)
     inverse_norms = 1 / np.sqrt(np.maximum(products.diagonal(), TINY))
     matrix = products * inverse_norms * inverse_norms[:, None]
     np.fill_diagonal(matrix, 0)
-    # Discount the share that is the sample's noise (Schäfer and Strimmer).
-    noise = matrix.size * stride / point.problem.n_rows
-    return matrix * (1 - noise / max(np.vdot(matrix, matrix), noise))
+    # The sample's error is relative to each eigenvalue, while shrinking (Schäfer and Strimmer)
+    # lifts the small ones. So it is only done in earnest when the correlations are mostly noise.
+    noise = matrix.size / n_sampled
+    noise_share = noise / max(float(np.vdot(matrix, matrix)), noise)
+    return matrix * (1 - max(noise_share**4, LEAST_SHRINKAGE))
 
 
-def _sample_products(rows: Scored, means: Array, stride: int) -> Array:
-    X = rows.samples.X
+def _sample_products(rows: Scored, means: Array, scales: Array, share: float) -> Array:
+    """Sample rows systematically in proportion to their curvature, since a few may hold it all."""
+    X, curvatures = rows.samples.X, mean_diagonals(rows.curvatures)
     assert isinstance(X, DenseRows)
-    sample = X.values[::stride] - means
-    sample *= np.sqrt(mean_diagonals(rows.curvatures[::stride]))[:, None]
-    return sample.T @ sample
+    step = max(curvatures.mean() / share, TINY)
+    chosen = np.flatnonzero(np.diff(np.floor(np.cumsum(curvatures) / step), prepend=0))
+    roots = np.sqrt(np.maximum(curvatures[chosen], step))
+    total = np.zeros((X.n_columns, X.n_columns))
+    for start in range(0, len(chosen), BLOCK_ROWS):
+        block = slice(start, start + BLOCK_ROWS)
+        sample = np.empty((len(chosen[block]), X.n_columns), np.float32)
+        _standardize(X.values, chosen[block], roots[block], means, scales, sample)
+        total += sample.T @ sample
+    return total
+
+
+@kernel
+def _standardize(
+    values: Array, rows: Array, roots: Array, means: Array, scales: Array, out: Array
+) -> None:
+    for k in range(len(rows)):
+        for j in range(len(means)):
+            out[k, j] = (values[rows[k], j] - means[j]) * scales[j] * roots[k]

@@ -10,6 +10,7 @@ from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
     OnesRows,
+    RoundedRows,
     dense_rows,
     entry,
     frozen,
@@ -21,10 +22,21 @@ from fastlr.matrix.layouts import (
     split_rows,
     to_scipy,
 )
+from fastlr.matrix.products import (
+    column_moments,
+    largest_entry,
+    multiply,
+    multiply_transposed,
+    row_norms,
+)
 from fastlr.matrix.rows import following, walk
+from fastlr.runtime import lanes
 from fastlr.runtime.jit import CHUNK_ENTRIES, count_bits, inline, kernel
+from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
+
+MAX_ROUNDED = 1e15  # The square of a larger value could overflow in a float32 sum.
 
 
 def column_counts(X: Layout) -> Array:
@@ -89,6 +101,50 @@ def drop_empty_columns(X: CsrRows | OnesRows) -> tuple[Layout, Array | slice]:
     return X._replace(indices=frozen(indices), n_columns=len(columns)), columns
 
 
+class Compact:
+    """A copy of X with narrow indices, whose columns are in order of frequency.
+
+    A pass then finds most of its coefficients close together, in the cache. `features` has each
+    column's number in the original, and last the intercept's.
+    """
+
+    def __init__(self, X: Layout, features: Array, counts: Array) -> None:
+        self.X, self.features, self.counts = X, features, counts
+
+    def norms(self, scales: Array) -> Array:
+        """Return `X**2 @ scales`."""
+        if scales[:-1].min() == scales[:-1].max():
+            return self._plain_norms * scales[0]
+        if not lanes.in_lane():
+            return row_norms(self.X, scales)
+        return multiply(self._squares, np.append(scales[:-1], 0)[:, None])[:, 0]
+
+    def diagonal(self, curvatures: Array) -> Array:
+        """Return `curvatures @ [X, 1]**2`."""
+        if not lanes.in_lane():
+            return column_moments(self.X, curvatures)[:, 1]
+        return multiply_transposed(self._squares, curvatures[:, None])[:, 0]
+
+    @lazy
+    def _plain_norms(self) -> Array:
+        return row_norms(self.X)
+
+    @lazy
+    def _squares(self) -> Layout:
+        """Lanes can share plain products with this, which repays its copy."""
+        X = self.X
+        return X if isinstance(X, OnesRows) else X._replace(values=frozen(np.square(X.values)))
+
+
+def by_frequency(counts: Array) -> Array:
+    """Return the places of these counts, from the largest down."""
+    # NumPy sorts short integers by radix. The few counts that this leaves tied come first.
+    order = np.argsort(~np.minimum(counts, 2**16 - 1).astype(np.uint16), kind="stable")
+    tied = order[: np.count_nonzero(counts >= 2**16 - 1)]
+    tied[:] = tied[np.argsort(~counts[tied], kind="stable")]
+    return order
+
+
 class ByColumns:
     """A copy of `[X, 1].T`, made on first use and then shared by all fits to the same matrix.
 
@@ -100,11 +156,35 @@ class ByColumns:
         self._packed: Layout | None = None
         self._exact: Layout | None = None
         self._counts: Array | None = None
+        self._rounded: Layout | None = None
+        self._compact: dict[bool, Compact] = {}
 
     def counts(self) -> Array:
         if self._counts is None:
             self._counts = np.append(column_counts(self._X), np.uint32(n_rows(self._X)))
         return self._counts
+
+    @lazy
+    def largest_entry(self) -> float:
+        return largest_entry(self._X)
+
+    def rounded(self) -> Layout | None:
+        """Return a dense X in float32, if its values fit."""
+        assert isinstance(self._X, DenseRows)
+        with self._lock:
+            if self._rounded is None and self.largest_entry < MAX_ROUNDED:
+                values = frozen(self._X.values.astype(np.float32, copy=False))
+                self._rounded = RoundedRows(values, self._X.n_columns)
+        return self._rounded
+
+    def compact(self, rounded: bool) -> Compact:
+        """Return a copy by rows, whose values may be `rounded` to float32."""
+        with self._lock:
+            if rounded not in self._compact:
+                self._compact[rounded] = _compact(
+                    self._X, self.counts(), rounded and self.largest_entry < MAX_ROUNDED
+                )
+        return self._compact[rounded]
 
     def __reduce__(self) -> tuple[type, tuple[Layout]]:
         return ByColumns, (self._X,)
@@ -112,11 +192,8 @@ class ByColumns:
     def packed(self, pool: Pool) -> Layout:
         with self._lock:
             if self._packed is None:
-                packed = self._transpose(pool, np.float32)
-                if not isinstance(packed, OnesRows) and not _fits_float32(packed.values):
-                    del packed
-                    packed = self._exact = self._exact or self._transpose(pool, np.float64)
-                self._packed = packed
+                fits = self.largest_entry < np.finfo(np.float32).max
+                self._packed = self._transpose(pool, np.float32 if fits else np.float64)
         return self._packed
 
     def exact(self, pool: Pool) -> Layout:
@@ -156,8 +233,26 @@ class ByColumns:
         return sparse_rows(indptr, indices, values, n)
 
 
-def _fits_float32(values: Array) -> bool:
-    return bool(np.isfinite(values.max(initial=0)) and np.isfinite(values.min(initial=0)))
+def _compact(X: Layout, counts: Array, rounded: bool) -> Compact:
+    if isinstance(X, DenseRows):
+        return Compact(X, np.arange(len(counts)), counts)
+    order = by_frequency(counts[:-1])[: max(np.count_nonzero(counts[:-1]), 1)]
+    places = np.empty(X.n_columns, np.uint16 if len(order) <= 2**16 else np.uint32)
+    places[order] = np.arange(len(order))
+    stored = slice(int(X.indptr[-1]))
+    indices = np.empty(stored.stop, places.dtype)
+    _renumber_by(X.indices[stored], places, indices)
+    values = X.values[stored] if isinstance(X, CsrRows) else None
+    if rounded and values is not None:
+        values = values.astype(np.float32, copy=False)
+    features = np.append(order, X.n_columns)
+    return Compact(sparse_rows(X.indptr, indices, values, len(order)), features, counts[features])
+
+
+@kernel
+def _renumber_by(indices: Array, places: Array, out: Array) -> None:
+    for k in range(len(out)):
+        out[k] = places[indices[k]]
 
 
 @kernel

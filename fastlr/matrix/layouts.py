@@ -83,6 +83,10 @@ class DenseRows(NamedTuple):
         prefetch(self.values, np.int64(i) * self.n_columns + np.int64(k))
 
 
+class RoundedRows(DenseRows):
+    """A float32 array whose products may be summed in float32. No certificate rests on one."""
+
+
 Layout: TypeAlias = CsrRows | OnesRows | DenseRows
 
 
@@ -130,6 +134,12 @@ def sparse_rows(indptr: Array, indices: Array, values: Array | None, n_columns: 
 
 def dense_rows(values: Array) -> DenseRows:
     return DenseRows(frozen(values), values.shape[1])
+
+
+def identity(X: Layout) -> tuple[int, ...]:
+    """Return what is equal for two views of the same rows."""
+    arrays = (part for part in X if isinstance(part, np.ndarray))
+    return n_rows(X), isinstance(X, RoundedRows), *(each.ctypes.data for each in arrays)
 
 
 def n_rows(X: Layout) -> int:

@@ -3,7 +3,7 @@
 Tables of coefficients have shape (columns + 1, width), and those of rows (rows, width).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,9 @@ from fastlr.matrix.layouts import (
     DenseRows,
     Layout,
     OnesRows,
+    RoundedRows,
     entry,
+    identity,
     n_entries,
     n_rows,
     row_lengths,
@@ -21,23 +23,52 @@ from fastlr.matrix.layouts import (
     to_dense,
     to_scipy,
 )
-from fastlr.matrix.rows import add_row, add_scaled, dot_row, following
-from fastlr.runtime import costs
+from fastlr.matrix.rows import add_row, add_scaled, dot_row, following, prefetch_coefficients
+from fastlr.runtime import costs, lanes
 from fastlr.runtime.jit import CHUNK_ENTRIES, inline, kernel
+from fastlr.runtime.simd import LANES
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
 BLOCK_ENTRIES = 2**15  # a dense block of this size stays in the cache while BLAS works on it
 BLAS_WIDTH = 16  # BLAS first copies X, which only a table with more columns than this repays
+ROUNDED_BLAS_WIDTH, ROUNDED_ROWS = 5, 1024
+LEAST_SHARED = 4  # With fewer entries in a column, joining the tables costs more than it saves.
 ONE = np.uint64(1)
 
 
 def multiply(X: Layout, table: Array) -> Array:
     """Return `[X, 1] @ table`."""
+    return _shared(_product, X, table)
+
+
+def multiply_transposed(X: Layout, factors: Array) -> Array:
+    """Return `[X, 1].T @ factors`."""
+    return _shared(_transposed_product, X, factors)
+
+
+def _shared(product: Callable[[Layout, Array], Array], X: Layout, table: Array) -> Array:
+    """Fits in lanes put their tables side by side, unless those would outgrow a sparse X."""
+    if not (lanes.in_lane() and table.shape[1] == 1 and n_entries(X) > LEAST_SHARED * X.n_columns):
+        return product(X, table)
+    return lanes.together(_side_by_side, (product, identity(X)), (product, X, table))
+
+
+def _side_by_side(requests: list[tuple[Any, Layout, Array]]) -> list[Array]:
+    (product, X, _), tables = requests[0], [table for _, _, table in requests]
+    if len(tables) < (2 if X.is_dense() else 3):
+        return [product(X, table) for table in tables]
+    joined = np.zeros((len(tables[0]), len(tables) if X.is_dense() else LANES))
+    joined[:, : len(tables)] = np.array(tables)[:, :, 0].T
+    return list(product(X, joined).T[: len(tables), :, None].copy())
+
+
+def _product(X: Layout, table: Array) -> Array:
     out = np.empty((n_rows(X), table.shape[1]))
     if suits_blas(X, table):
+        coefficients = table[:-1].astype(np.float32) if isinstance(X, RoundedRows) else table[:-1]
         for rows, block in dense_blocks(X):
-            np.add(block @ table[:-1], table[-1], out=out[rows])
+            np.add(block @ coefficients, table[-1], out=out[rows])
     elif isinstance(X, DenseRows):
         _multiply_dense(X.values, np.ascontiguousarray(table.T), out)
     else:
@@ -45,12 +76,11 @@ def multiply(X: Layout, table: Array) -> Array:
     return out
 
 
-def multiply_transposed(X: Layout, factors: Array) -> Array:
-    """Return `[X, 1].T @ factors`."""
+def _transposed_product(X: Layout, factors: Array) -> Array:
     out = np.zeros((X.n_columns + 1, factors.shape[1]))
     if suits_blas(X, factors):
         for rows, block in dense_blocks(X):
-            out[:-1] += block.T @ factors[rows]
+            out[:-1] += block.T @ factors[rows].astype(block.dtype, copy=False)
     elif isinstance(X, DenseRows):
         transposed = np.zeros(out.shape[::-1])
         _multiply_dense_transposed(X.values, factors, transposed)
@@ -147,11 +177,19 @@ def gram_cost(X: Layout) -> float:
 
 
 def suits_blas(X: Layout, table: Array) -> bool:
-    return isinstance(X, DenseRows) and table.shape[1] > BLAS_WIDTH
+    least = ROUNDED_BLAS_WIDTH if isinstance(X, RoundedRows) else BLAS_WIDTH
+    return isinstance(X, DenseRows) and table.shape[1] > least
 
 
 def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:
-    """Yield float64 blocks of rows, so that float32 data is never converted all at once."""
+    """Yield float64 blocks of rows, so that float32 data is never converted all at once.
+
+    Rounded rows stay as they are, in blocks short enough to be summed in float32.
+    """
+    if isinstance(X, RoundedRows):
+        for start in range(0, n_rows(X), ROUNDED_ROWS):
+            yield slice(start, start + ROUNDED_ROWS), X.values[start : start + ROUNDED_ROWS]
+        return
     whole = isinstance(X, DenseRows) and X.values.dtype == np.float64
     for rows in [slice(0, n_rows(X))] if whole else row_blocks(n_rows(X), X.n_columns + 1):
         yield rows, to_dense(slice_rows(X, rows))
@@ -197,12 +235,14 @@ def _multiply(X: Layout, table: Array, out: Array) -> None:
     for i in range(len(out)):
         for c in range(out.shape[1]):
             out[i, c] = table[X.n_columns, c]
+        prefetch_coefficients(X, following(i, len(out)), table)
         dot_row(X, i, table, out, i)
 
 
 @kernel
 def _multiply_transposed(X: Layout, factors: Array, out: Array) -> None:
     for i in range(len(factors)):
+        prefetch_coefficients(X, following(i, len(factors)), out)
         add_row(X, i, following(i, len(factors)), factors, i, out)
 
 
@@ -244,6 +284,7 @@ def _multiply_dense_transposed(X: Array, factors: Array, transposed: Array) -> N
 @kernel
 def _column_moments(X: Layout, weights: Array, out: Array) -> None:
     for i in range(len(weights)):
+        prefetch_coefficients(X, following(i, len(weights)), out)
         weight = weights[i]
         start, stop = span(X, i)
         for k in range(start, stop):

@@ -6,9 +6,11 @@ import numpy as np
 
 from fastlr.matrix.layouts import Layout, entry, is_dense, prefetch_entry, span
 from fastlr.runtime.jit import add_four, inline, prefetch
+from fastlr.runtime.simd import LANES, like, load, multiply_add, store
 from fastlr.runtime.types import Array
 
 LINE = np.uint64(8)  # entries whose float64 values fill a cache line
+CACHED_BYTES = 2**21  # A smaller table is found soon enough in a core's own cache.
 HEAD = np.uint64(24)  # entries that `prefetch_row` loads
 
 
@@ -40,7 +42,7 @@ def walk(X: Layout, i: Any, coming: Any, visit: Any, args: tuple[Any, ...]) -> N
 @inline
 def following(i: int, n_rows: int) -> np.uint64:
     """Return the coming row of a pass in order."""
-    return np.uint64(min(i + 3, n_rows - 1))
+    return np.uint64(min(i + 4, n_rows - 1))
 
 
 @inline
@@ -50,6 +52,18 @@ def prefetch_row(X: Layout, i: Any) -> None:
     prefetch_entry(X, i, start)
     prefetch_entry(X, i, min(start + LINE, stop))
     prefetch_entry(X, i, min(start + LINE + LINE, stop))
+
+
+@inline
+def prefetch_coefficients(X: Layout, i: Any, table: Array) -> None:
+    """Start to load the rows of `table` that row i will need, if it is too large for the cache."""
+    if table.size * table.itemsize > CACHED_BYTES and not is_dense(X):
+        width, (start, stop) = table.size // len(table), span(X, i)
+        for k in range(start, stop):
+            first = np.int64(entry(X, i, k)[0]) * width
+            prefetch(table, first)
+            for position in range(first + width - 1, first + 7, -64 // table.itemsize):
+                prefetch(table, position)
 
 
 @inline
@@ -63,13 +77,24 @@ def dot_row(X: Layout, i: Any, table: Array, out: Array, at: int) -> None:
             total += x * table[j, 0]
         out[at, 0] += total
         return
-    for k in range(start, stop):
-        if not is_dense(X):  # a wide table does not stay in the cache
-            later = np.int64(entry(X, i, min(k + LINE, stop - np.uint64(1)))[0]) * table.shape[1]
-            for position in range(later, later + table.shape[1] + 7, 64 // table.itemsize):
-                prefetch(table, position)
+    whole = out.shape[1] - out.shape[1] % LANES if table.strides[1] == table.itemsize else 0
+    for first in range(0, whole, LANES):
+        position = at * out.shape[1] + first
+        store(out, position, multiply_add(1.0, load(out, position), dot_block(X, i, table, first)))
+    for k in range(start, stop if whole < out.shape[1] else start):
         j, x = entry(X, i, k)
-        add_scaled(out, at, x, table, j, out.shape[1])
+        add_scaled(out, at, x, table, j, out.shape[1], whole)
+
+
+@inline
+def dot_block(X: Layout, i: Any, table: Array, first: int) -> Any:
+    """Return `X[i] @ table[:, first : first + LANES]`, as one vector."""
+    even = odd = like(table, 0.0)  # Two sums take turns, so that neither waits for the last.
+    start, stop = span(X, i)
+    for k in range(start, stop):
+        j, x = entry(X, i, k)
+        even, odd = odd, multiply_add(x, load(table, np.int64(j) * table.shape[1] + first), even)
+    return multiply_add(1.0, even, odd)
 
 
 @inline
@@ -85,10 +110,11 @@ def add_row(X: Layout, i: Any, coming: Any, factors: Array, at: int, table: Arra
 
 
 @inline
-def add_scaled(target: Array, at: Any, factor: float, source: Array, row: Any, n: int) -> None:
-    """Do `target[at, :n] += factor * source[row, :n]`."""
+def add_scaled(
+    target: Array, at: Any, factor: float, source: Array, row: Any, n: int, c: int = 0
+) -> None:
+    """Do `target[at, c:n] += factor * source[row, c:n]`."""
     into, origin = np.int64(at) * target.shape[1], np.int64(row) * source.shape[1]
-    c = 0
     while c + 4 <= n:
         add_four(target, into + c, factor, source, origin + c)
         c += 4

@@ -107,6 +107,14 @@ class Data:
         return KnownHessian()
 
     @lazy
+    def rounded(self) -> "Data | None":
+        """These rows with a dense X in float32, if it has such a copy."""
+        if not (self.local and self.by_columns and self.local.X.is_dense()):
+            return None
+        X = self.by_columns.rounded()
+        return X and Data.in_process(self.local._replace(X=X), self.pool, self.origin)
+
+    @lazy
     def sizes(self) -> Sizes:
         if self.local is None:
             assert self.cluster_sizes is not None
@@ -116,7 +124,8 @@ class Data:
 
     @lazy
     def extremes(self) -> Extremes:
-        entries, lengths, offsets, weights = zip(*self.shards.sum(_extremes), strict=True)
+        known = self.by_columns and self.by_columns.largest_entry
+        entries, lengths, offsets, weights = zip(*self.shards.sum(_extremes, known), strict=True)
         return Extremes(max(*entries, 1.0), max(lengths) + 1, max(offsets), sum(weights))
 
     @lazy
@@ -146,7 +155,8 @@ def exact_fit(y: Array, weights: Array) -> float:
     return max(EXACT_FIT * min(squares, median * weights.sum()), (8 * EPSILON) ** 2 * squares)
 
 
-def _extremes(rows: Samples) -> list[tuple[float, ...]]:
+def _extremes(rows: Samples, largest: float | None) -> list[tuple[float, ...]]:
     length = float(row_lengths(rows.X).max(initial=0))
     offset = float(np.abs(rows.offset).max(initial=0.0))
-    return [(largest_entry(rows.X), length, offset, float(rows.weights.sum()))]
+    largest = largest_entry(rows.X) if largest is None else largest
+    return [(largest, length, offset, float(rows.weights.sum()))]

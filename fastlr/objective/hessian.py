@@ -30,31 +30,31 @@ def curve(curvatures: Array, i: int, changes: Array, at: int) -> None:
 
 
 @inline
-def damp(curvatures: Array, q: float, right: Array, out: Array) -> float:
-    """Solve `(I + q H) out = right` for the Hessian H of a single row. Return `max(|out|)`."""
-    if curvatures.shape[1] == 1:
-        out[0, 0] = right[0, 0] * (1 / (1 + q * curvatures[0, 0]))
-        return abs(out[0, 0])
+def damp(curvatures: Array, q: float, right: Array, out: Array, at: int, width: int) -> float:
+    """Solve `(I + q H) out = right` for the Hessian H of row `at`. Return `max(|out|)`."""
+    if width == 1:
+        out[at, 0] = right[at, 0] / (1 + q * curvatures[at, 0])
+        return abs(out[at, 0])
     total, weighted, largest = TINY, 0.0, 0.0
-    for c in range(curvatures.shape[1]):
-        share = curvatures[0, c] / (1 + q * curvatures[0, c])
+    for c in range(width):
+        share = curvatures[at, c] / (1 + q * curvatures[at, c])
         total += share
-        weighted += share * right[0, c]
-    for c in range(curvatures.shape[1]):
-        scaled = q * curvatures[0, c]
-        out[0, c] = (right[0, c] + scaled * (weighted / total)) / (1 + scaled)
-        largest = max(largest, abs(out[0, c]))
+        weighted += share * right[at, c]
+    for c in range(width):
+        scaled = q * curvatures[at, c]
+        out[at, c] = (right[at, c] + scaled * (weighted / total)) / (1 + scaled)
+        largest = max(largest, abs(out[at, c]))
     return largest
 
 
 @inline
-def trace(curvatures: Array) -> float:
-    """Return the trace of the Hessian of a single row."""
+def trace(curvatures: Array, at: int, width: int) -> float:
+    """Return the trace of the Hessian of row `at`."""
     total, squares = TINY, 0.0
-    for c in range(curvatures.shape[1]):
-        total += curvatures[0, c]
-        squares += curvatures[0, c] ** 2
-    return total if curvatures.shape[1] == 1 else total - squares / total
+    for c in range(width):
+        total += curvatures[at, c]
+        squares += curvatures[at, c] ** 2
+    return total if width == 1 else total - squares / total
 
 
 def curve_rows(curvatures: Array, changes: Array) -> Array:

@@ -5,6 +5,7 @@ clock, so the same input always takes the same route.
 """
 
 import math
+from typing import Any
 
 from fastlr.runtime import memory
 
@@ -27,7 +28,7 @@ def dense_gram_cost(n_rows: float, side: float) -> float:
     return n_rows * side * (side / 2 / BLAS_SPEED + 1)
 
 
-def sparse_gram_cost(n_rows: float, n_entries: float) -> float:
+def sparse_gram_cost(n_rows: float, n_entries: Any) -> Any:
     """Return the cost for rows of equal length."""
     return n_entries * (n_entries / max(n_rows, 1) / 2 + 2)
 
@@ -40,11 +41,15 @@ def cholesky_floats(side: float) -> float:
     return SQUARE_MATRICES * float(side) ** 2
 
 
+def cholesky_work(side: Any) -> Any:
+    return side**3 / 6 / BLAS_SPEED + CELL * side**2
+
+
 def cholesky_cost(side: float) -> float:
     """Return infinity if the matrices do not fit in memory."""
     if not memory.fits(cholesky_floats(side)):
         return math.inf
-    return float(side) ** 3 / 6 / BLAS_SPEED + CELL * float(side) ** 2
+    return cholesky_work(float(side))
 
 
 def should_factor(cost: float, iterating: float) -> bool:

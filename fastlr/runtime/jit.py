@@ -18,6 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Python hears Ctrl-C only between kernels, so a slow pass is cut into chunks of this many entries.
 CHUNK_ENTRIES = 20_000_000
+STACK_ROWS = 8
 
 _OPTIONS = {
     "error_model": "numpy",  # With no check for zero, division vectorises.
@@ -151,9 +152,10 @@ def _compile_prefetch(array: Any, position: Any) -> Any:
 
 
 def in_register(scratch: Array, n: int) -> Array:
-    """Return a row of n floats to use in place of `scratch`. Its content is undefined.
+    """Return up to `STACK_ROWS` rows of n floats to use in place of `scratch`.
 
-    If n is 1 it is the kernel's own. Nothing can alias that, so it never has to touch memory.
+    If n is 1 they are the kernel's own, and their content is undefined. Nothing can alias them, so
+    loops over them vectorise, and a single one never has to touch memory.
     """
     return scratch
 
@@ -166,10 +168,10 @@ def _type_in_register(_: Any) -> Any:
 @lower_builtin(in_register, numba.types.Array, numba.types.Integer)
 def _lower_in_register(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     own = context.make_array(signature.args[0])(context, builder)
-    data = cgutils.alloca_once(builder, ir.DoubleType())
-    one, size = (context.get_constant(numba.intp, value) for value in (1, 8))
+    data = cgutils.alloca_once(builder, ir.DoubleType(), STACK_ROWS)
+    rows, one, size = (context.get_constant(numba.intp, value) for value in (STACK_ROWS, 1, 8))
     context.populate_array(
-        own, data=data, shape=[one, one], strides=[size, size], itemsize=size, meminfo=None
+        own, data=data, shape=[rows, one], strides=[size, size], itemsize=size, meminfo=None
     )
     single = builder.icmp_signed("==", args[1], args[1].type(1))
     return builder.select(single, own._getvalue(), args[0])

@@ -9,19 +9,21 @@ import numpy as np
 
 from fastlr.convergence.certificate import LEAST_TOL
 from fastlr.convergence.iterate import SMALL_SIDE, Iterate, Settings, Solver
+from fastlr.linalg.schur import schur_pays
 from fastlr.matrix.columns import select_rows
+from fastlr.matrix.layouts import Layout, to_scipy
 from fastlr.matrix.products import row_norms
 from fastlr.objective.hessian import row_diagonals
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
-from fastlr.runtime import costs
+from fastlr.runtime import costs, lanes
 from fastlr.runtime.types import TINY
 from fastlr.solvers.cd.newton import cd
-from fastlr.solvers.dual_cd import dual_cd
+from fastlr.solvers.dual_cd.solver import dual_cd
 from fastlr.solvers.least_squares import normal_equations, normal_equations_pay
 from fastlr.solvers.newton_cg import newton_cg
 from fastlr.solvers.newton_cholesky import newton_cholesky
-from fastlr.solvers.quasi_newton import lbfgs
+from fastlr.solvers.quasi_newton import rounded_lbfgs
 from fastlr.solvers.row_space import row_space, row_space_cost
 from fastlr.solvers.small_newton import is_small, small_newton
 from fastlr.solvers.truncated_hessian import TruncatedHessian, can_truncate
@@ -34,6 +36,8 @@ FEW_PASSES, USUAL_PASSES, UNPENALISED_PASSES = 15, 100, 2000
 OVERHEAD = 2e6  # An iterative solver's Python takes about a millisecond, however small the data.
 PASSES_PER_EPOCH, PASSES_PER_GRADIENT = 8, 2  # in an iteration of `dual-cd`, and of `lbfgs`
 USUAL_EPOCHS = 30
+SCHUR_PASSES = 420  # in all, where the rare columns are well conditioned
+SERIAL_SHARE = 0.2  # of that route's time on one thread
 MAX_ITERATIONS_LEFT = 200  # A first-order method that promises no earlier end is left.
 FIRST_FORECAST = 8  # It takes so many iterations to see a rate.
 EASY = 400  # A Hessian's trace below this many times l2 leaves few products to do.
@@ -83,10 +87,14 @@ def _plan(start: Point, settings: Settings, first_order: bool) -> Iterator[Stage
     factoring = min(direct, in_row_space)
     passes, first = _iterative_plan(start)
     if not costs.should_factor(factoring, passes * problem.pass_cost + OVERHEAD):
+        by_schur = problem.strongly_convex and not settings.low_memory and schur_pays(problem)
+        if by_schur and not lanes.in_lane() and _schur_beats_epochs(start):
+            budget = min(factoring, USUAL_EPOCHS * PASSES_PER_EPOCH * problem.pass_cost)
+            yield "newton-cg/schur", partial(newton_cg, factor_cost=budget, by_schur=True)
         if first_order and first:
             route, solver, passes_each = first
             yield route, partial(_while_fast, solver, passes_each * problem.pass_cost, factoring)
-        yield "newton-cg", partial(newton_cg, factor_cost=factoring * 2 / 3)
+        yield "newton-cg", partial(newton_cg, factor_cost=factoring * 2 / 3, by_schur=by_schur)
     if in_row_space < direct:
         yield "newton-cholesky/row-space", row_space
         yield "newton-cg", partial(newton_cg, factor_cost=direct)
@@ -107,21 +115,45 @@ def _iterative_plan(start: Point) -> tuple[int, tuple[str, Solver, int] | None]:
     if problem.dense and problem.loss.constant_hessian:  # An exact solution is worth more time.
         return 3 * FEW_PASSES, None
     if problem.dense:  # Dense products are several times quicker than epochs.
-        return FEW_PASSES, ("lbfgs", lbfgs, PASSES_PER_GRADIENT)
-    if _is_easy(start):
+        return FEW_PASSES, ("lbfgs", rounded_lbfgs, PASSES_PER_GRADIENT)
+    if not lanes.in_lane() and _is_easy(start):  # In lanes, epochs are shared.
         return FEW_PASSES, None
     return USUAL_PASSES, ("dual-cd", dual_cd, PASSES_PER_EPOCH)
 
 
+def _sample(start: Point) -> tuple[Layout, float]:
+    """Return some rows that have weight, and their mean curvature over the weakest l2."""
+    problem = start.problem
+    rows = np.flatnonzero(problem.samples.weights)
+    rows = rows[:: len(rows) // SAMPLE_ROWS + 1]
+    curvature = row_diagonals(start.per_row("curvatures")[rows]).mean(axis=0).max()
+    return select_rows(problem.samples.X, rows), curvature / problem.penalty.l2[:-1].min()
+
+
 def _is_easy(start: Point) -> bool:
     """Estimate the Hessian's trace from a sample of the rows."""
+    X, curvature = _sample(start)
+    return bool(start.problem.n_rows * curvature * row_norms(X).mean() < EASY)
+
+
+def _schur_beats_epochs(start: Point) -> bool:
+    """Compare the passes that `newton-cg/schur` would share among threads with those of epochs.
+
+    Its products grow as the root of a row's condition number over the rare columns.
+    """
     problem = start.problem
-    rows = np.flatnonzero(problem.samples.weights[: 5 * SAMPLE_ROWS])[:SAMPLE_ROWS]
-    if not len(rows):
+    X, curvature = _sample(start)
+    values = to_scipy(X).data
+    if not len(values):
         return False
-    curvature = row_diagonals(start.per_row("curvatures")[rows]).mean(axis=0).max()
-    trace = problem.n_rows * curvature * row_norms(select_rows(problem.samples.X, rows)).mean()
-    return bool(trace < EASY * problem.penalty.l2[:-1].min())
+    condition = curvature * np.median(np.square(values)) * problem.n_entries / problem.n_rows
+    passes = (
+        SCHUR_PASSES
+        * math.sqrt(max(condition / 4, 1))
+        / (2 if problem.loss.constant_hessian else 1)
+    )
+    passes *= SERIAL_SHARE + (1 - SERIAL_SHARE) / problem.pool.size
+    return bool(passes < USUAL_EPOCHS * PASSES_PER_EPOCH)
 
 
 def _while_fast(

@@ -6,6 +6,7 @@ line search that needs no pass over X.
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 from typing import Protocol
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from fastlr.convergence.estimates import estimate_error
-from fastlr.convergence.iterate import Iterate, Settings
+from fastlr.convergence.iterate import ROUGH_TOL, Iterate, Settings
 from fastlr.linalg.cg import add_multiple
 from fastlr.linalg.preconditioners import Jacobi, preconditioner
 from fastlr.objective.point import Line, Point
@@ -21,11 +22,22 @@ from fastlr.runtime.types import Array
 from fastlr.solvers.line_search import best_length
 
 LBFGS_MEMORY = 6
-RESCALE_AT = (8, 24, 72)  # iterations; the curvatures settle as the fit goes on
+RESCALE_AT = (4, 10, 30, 90)  # iterations; the curvatures settle as the fit goes on
 
 
 def lbfgs(start: Point, settings: Settings) -> Iterator[Iterate]:
     return _descend(start, _LimitedMemory(), settings.tol)
+
+
+def rounded_lbfgs(start: Point, settings: Settings) -> Iterator[Iterate]:
+    """Take the steps on a float32 copy of a dense X, if that is allowed. They are judged on X."""
+    problem = start.problem
+    data = problem.data.rounded if settings.tol >= ROUGH_TOL and not settings.low_memory else None
+    if data is None:
+        yield from lbfgs(start, settings)
+        return
+    for iterate in lbfgs(Point(replace(problem, data=data), start.table), settings):
+        yield iterate._replace(point=Point(problem, iterate.point.table))
 
 
 def bfgs(start: Point, settings: Settings) -> Iterator[Iterate]:

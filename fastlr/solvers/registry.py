@@ -9,6 +9,7 @@ import numpy as np
 from fastlr.convergence.certificate import Certificate
 from fastlr.convergence.driver import Observer, Outcome, StopTest, drive
 from fastlr.convergence.iterate import Settings, Solver
+from fastlr.linalg.schur import suits_schur
 from fastlr.linalg.sparse_cholesky import suits_sparse_cholesky
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
@@ -17,7 +18,7 @@ from fastlr.solvers.admm import admm
 from fastlr.solvers.augmented_lagrangian import augmented_lagrangian, hinge_auto
 from fastlr.solvers.auto import auto, cd_at_any_size, chain, second_order
 from fastlr.solvers.cd.newton import SUBPROBLEMS, cd
-from fastlr.solvers.dual_cd import dual_cd
+from fastlr.solvers.dual_cd.solver import dual_cd
 from fastlr.solvers.gd import gd
 from fastlr.solvers.hinge_cd import hinge_cd
 from fastlr.solvers.least_squares import normal_equations, suits_normal_equations
@@ -28,6 +29,10 @@ from fastlr.solvers.row_space import row_space, suits_row_space
 from fastlr.solvers.saga import sag, saga
 from fastlr.solvers.sgd import sgd
 from fastlr.solvers.small_newton import small_newton, suits_small_newton
+
+
+class UnsuitedSolverError(ValueError):
+    """The named solver cannot take this problem."""
 
 
 class Need(NamedTuple):
@@ -56,6 +61,7 @@ SQUARE = Need(
 )
 PENALISED_SQUARES = Need(suits_normal_equations, "needs least squares with every feature penalised")
 SHORT_ROWS = Need(suits_sparse_cholesky, "needs short sparse rows with one score each")
+SPARSE = Need(suits_schur, "needs sparse rows with one score each")
 UNIFORM = Need(suits_row_space, "needs an L2 penalty on every feature, or on none")
 ONE_SCORE = Need(suits_small_newton, "needs one score, and a penalty on every feature")
 
@@ -105,7 +111,7 @@ def _then(first: Solver, name: str, *needs: Need) -> Method:
     return Method(partial(chain, [("", first), (name, finish)]), 500, (LOCAL, *needs))
 
 
-_CD_NEEDS = {"cd/columns": (LOCAL,), "cd/sparse-cholesky": (SHORT_ROWS,)}
+_CD_NEEDS = {"cd/schur": (SPARSE,), "cd/columns": (LOCAL,), "cd/sparse-cholesky": (SHORT_ROWS,)}
 
 # The ways of a solver that it chooses among by cost. Each can be asked for by name.
 ROUTES = {
@@ -123,6 +129,7 @@ ROUTES = {
         partial(newton_cg, factor_at_once=True), 200, (SMOOTH, L2, SHORT_ROWS)
     ),
     "augmented-lagrangian": Method(augmented_lagrangian, 2000, (KINKED, LOCAL)),
+    "newton-cg/schur": Method(partial(newton_cg, by_schur=True), 200, (SMOOTH, L2, SPARSE)),
     # These two need a path. Its first point, like a single fit, is left to `cd`.
     "cd/predictor-corrector": METHODS["cd"],
     "cd/screening": METHODS["cd"],
@@ -139,7 +146,9 @@ def run(
         able = ", ".join(repr(key) for key, other in METHODS.items() if not other.obstacle(problem))
         if not able:
             raise ValueError("The hinge loss cannot be distributed. The squared hinge can.")
-        raise ValueError(f"Solver {name!r} {obstacle}. For this problem use one of {able}.")
+        raise UnsuitedSolverError(
+            f"Solver {name!r} {obstacle}. For this problem use one of {able}."
+        )
     if problem.loss.lipschitz == np.inf and not start.value < np.inf:
         raise ValueError(
             "The loss overflows even at the simplest model, since the offset or the bounds force "
@@ -149,10 +158,10 @@ def run(
         return Outcome(
             Point(problem, problem.null_model()), "one_class", Certificate(), [], (name,)
         )
-    # A solver that walks the rows was chosen to spare memory, so its fallback does too.
+    # A solver that walks the rows forms no square matrix, so its fallback does not either.
     fallback_settings = settings._replace(low_memory=LOCAL in method.needs)
     test = StopTest(fallback_settings, second_order if method.first_order else None)
     limit = method.max_iter if max_iter is None else max_iter
     outcome = drive(method.solver(start, settings), start, test, limit, observe)
-    unnamed = name.removesuffix("/sparse-cholesky")
+    unnamed = name.removesuffix("/sparse-cholesky").removesuffix("/schur")
     return outcome._replace(route=tuple(route or unnamed for route in outcome.route) or (name,))

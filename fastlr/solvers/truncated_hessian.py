@@ -71,15 +71,19 @@ class SparsePreconditioner:
         self._spent, self._first_gap = 0.0, 0.0
         self._least_spent = SURVEY_PASSES * problem.pass_cost
 
-    def begin(self, point: Point, gap: float) -> SparseCholesky | None:
-        """Return the factorisation to use for the model at `point`, whose gap this is."""
-        self._hessian, self._first_gap = TruncatedHessian(point), self._first_gap or gap
+    def begin(self, point: Point) -> SparseCholesky | None:
+        """Return the factorisation to use for the model at `point`."""
+        self._hessian = TruncatedHessian(point)
         if self._due:
             self._factor, self._due = self._hessian.factor(), False
             self._possible = self._factor is not None
-            self._spent, self._first_gap = 0.0, gap
+            self._spent = self._first_gap = 0.0
             self._least_spent *= 1.5  # Factoring may not be the cure.
         return self._factor
+
+    def note_gap(self, gap: float) -> None:
+        """Progress is measured from the first gap since the last factorisation."""
+        self._first_gap = self._first_gap or gap
 
     def is_due(self, gap: Callable[[], float], goal: float) -> bool:
         """Count a product, and return whether to end the model so that the next is factored."""

@@ -34,13 +34,17 @@ def peak_bytes(X, y, **options):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(
-    ("solver", "l1"), [("saga", 0), ("saga", 0.1), ("sag", 0), ("sgd", 0.1), ("dual-cd", 0)]
-)
+@pytest.mark.parametrize(("solver", "l1"), [("saga", 0), ("saga", 0.1), ("sag", 0), ("sgd", 0.1)])
 def test_row_solvers_hold_only_vectors(solver, l1):
     X, y = long_rows()
     peak = peak_bytes(X, y, solver=solver, l1=l1, l2=30.0, max_iter=20)
     assert peak < VECTORS < X.indices.nbytes
+
+
+def test_dual_cd_holds_a_copy_of_half_the_size():
+    X, y = long_rows()
+    peak = peak_bytes(X, y, solver="dual-cd", l2=30.0, max_iter=20)
+    assert peak < (X.data.nbytes + X.indices.nbytes) / 2 + VECTORS
 
 
 @pytest.mark.parametrize("l1", [0.3, 1.5, 3.0])

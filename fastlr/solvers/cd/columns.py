@@ -15,11 +15,11 @@ from fastlr.matrix.column_subset import (
 )
 from fastlr.matrix.layouts import entry, span
 from fastlr.matrix.rows import walk
-from fastlr.objective.hessian import TINY, row_diagonals
+from fastlr.objective.hessian import row_diagonals
 from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
 from fastlr.runtime.jit import inline, kernel
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import TINY, Array
 from fastlr.solvers.cd.subproblem import IterativeSubproblem, update
 
 PRUNING_PASSES = 6  # what it costs to copy the columns without their negligible entries
@@ -80,12 +80,14 @@ class ColumnSubproblem(IterativeSubproblem):
         at = self.penalty, self.x, self.initial_gradient
         columns, rows = self._columns.columns, self._rows
         if not self._centred:
-            return _sweep(*at, order, columns, rows, self.diagonal, self._means, 0.0, 0.0)[0]
+            return sweep_columns(*at, order, columns, rows, self.diagonal, self._means, 0.0, 0.0)[0]
         # The intercept is the last coordinate. It follows every other one, and is applied once.
         total = self._totals[0]
         shift = -(self.initial_gradient[-1] + rows.curved.sum()) / total
         features = order[order < len(self.x) - 1]
-        gain, final = _sweep(*at, features, columns, rows, self._spreads, self._means, total, shift)
+        gain, final = sweep_columns(
+            *at, features, columns, rows, self._spreads, self._means, total, shift
+        )
         self.x[-1] += final
         rows.curved[0] += final * rows.curvatures[0]
         return gain + total * shift**2 / 2
@@ -132,7 +134,7 @@ def _add_curved(i: np.uint64, x: float, change: float, curvatures: Array, curved
 
 
 @kernel
-def _sweep(
+def sweep_columns(
     penalty: Penalty,
     coefs: Array,
     initial_gradient: Array,

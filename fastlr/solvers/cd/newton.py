@@ -11,6 +11,7 @@ import numpy as np
 
 from fastlr.convergence.estimates import curvature_shares
 from fastlr.convergence.iterate import SMALL_SIDE, Iterate, Settings
+from fastlr.linalg.schur import schur_pays
 from fastlr.linalg.sparse_cholesky import sparse_cholesky_cost, suits_sparse_cholesky
 from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.point import Point
@@ -20,6 +21,7 @@ from fastlr.solvers.cd.columns import ColumnSubproblem
 from fastlr.solvers.cd.gram import GramSubproblem
 from fastlr.solvers.cd.matrix_free import MatrixFreeSubproblem
 from fastlr.solvers.cd.qr import QrSubproblem
+from fastlr.solvers.cd.schur import SchurSubproblem
 from fastlr.solvers.cd.sparse_cholesky import SparseCholeskySubproblem
 from fastlr.solvers.cd.subproblem import Subproblem
 from fastlr.solvers.cd.working_set import choose, needs_caution
@@ -31,6 +33,7 @@ SUBPROBLEMS = (
     SparseCholeskySubproblem,
     MatrixFreeSubproblem,
     QrSubproblem,
+    SchurSubproblem,
 )
 
 LAST_GAIN = 1e-10  # An exact step that gains this share of the objective leaves about its square.
@@ -98,6 +101,8 @@ class _ProximalNewton:
 
     def _subproblem(self, point: Point, working_set: Array) -> Subproblem:
         kind, max_passes = (self._kind, math.inf) if self._kind else self._cheapest(working_set)
+        if kind is SchurSubproblem:
+            return SchurSubproblem(point, working_set, max_passes)
         if not issubclass(kind, ColumnSubproblem):
             return kind(point, working_set)
         expected = self._forecast if kind.exact else self._last_passes
@@ -123,7 +128,8 @@ class _ProximalNewton:
         if self._may_be_sparse:
             sparse = SPARSE_FACTORISATIONS * sparse_cholesky_cost(counts[features], problem.n_rows)
         if not costs.should_factor(min(dense, sparse), self._forecast * one_pass):
-            return ColumnSubproblem, 2 * min(dense, sparse) / one_pass
+            kind = SchurSubproblem if schur_pays(problem) else ColumnSubproblem
+            return kind, 2 * min(dense, sparse) / one_pass
         return (
             GramSubproblem if dense <= sparse else SparseCholeskySubproblem,
             2 * sparse / one_pass,
@@ -141,7 +147,7 @@ class _ProximalNewton:
                 self._kind = QrSubproblem
         elif isinstance(model, SparseCholeskySubproblem):
             self._may_be_sparse = not model.failed
-        elif isinstance(model, ColumnSubproblem):
+        elif isinstance(model, ColumnSubproblem | SchurSubproblem):
             self._all_passes += model.passes
             self._last_passes = model.passes
             slowing = gain > FAR and model.passes > USUAL_PASSES

@@ -1,0 +1,105 @@
+"""The passes of dual coordinate descent, for one problem or for several that share X."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlr.matrix.layouts import Layout, n_entries, n_rows
+from fastlr.matrix.row_order import aligned, chunks, records
+from fastlr.matrix.shuffle import Shuffler
+from fastlr.objective.losses import Loss
+from fastlr.runtime.simd import LANES
+from fastlr.runtime.types import Array
+from fastlr.solvers.dual_cd.kernels import N_FIELDS, WEIGHT, Slots, State, count_revisits, epoch
+
+SHORT_ROW = 40  # Up to this mean length, rows are visited a batch at a time.
+# A row's gain falls by a factor of e in this many visits per unit of its condition number.
+REVISIT_RATE = 0.45
+MAX_REVISITS = 1000  # of one row in one epoch
+FEW_REVISITS, RECOUNT_EVERY = 0.01, 4  # If few rows need any, they are only counted now and then.
+
+
+class Lane(NamedTuple):
+    """One problem's part of the state."""
+
+    number: int
+    w: Array
+    steps: Array
+    records: Array
+
+
+class Epochs:
+    def __init__(
+        self, X: Layout, loss: Loss, n_problems: int, dtype: type, has_offset: bool, seed: int
+    ) -> None:
+        self.X, self._loss, self._shuffler = X, loss, Shuffler(seed)
+        n, m = loss.n_outputs, n_problems
+        short = n * m == 1 and n_entries(X) <= SHORT_ROW * n_rows(X) and not X.is_dense()
+        self.batch_size = LANES if short else 1
+        columns = 2 if n * m == 1 else -(-(n * m + m) // LANES) * LANES
+        fields = 2 * n + N_FIELDS
+        self._state = State(
+            aligned(X.n_columns + 1, columns, dtype),
+            records(n_rows(X), fields) if m == 1 else aligned(n_rows(X), m * fields, np.float64),
+            np.zeros((n_rows(X) * has_offset, n * m)),
+            np.zeros(m, bool),
+            np.zeros(m),
+            m,
+            self.batch_size,
+        )
+        self._slots = np.zeros((len(Slots._fields), LANES + 1, n))
+        self._counts_to_skip = 0
+        self._free = list(range(m))
+        self._order: Array | None = None
+
+    def join(self, offset: Array, cold: bool) -> Lane:
+        """Return a lane of zeros. The caller fills in its steps and its records."""
+        table, every_record, offsets, are_cold, _, m, _ = self._state
+        p, n = self._free.pop(0), self._loss.n_outputs
+        fields = 2 * n + N_FIELDS
+        if len(offset):
+            offsets[:, p * n : (p + 1) * n] = offset
+        are_cold[p], self._order = cold, None
+        own = every_record[:, p * fields : (p + 1) * fields]
+        table[:, p * n : (p + 1) * n] = 0
+        return Lane(p, table[:, p * n : (p + 1) * n], table[:, m * n + p], own)
+
+    def leave(self, lane: Lane) -> None:
+        if self._state.n_problems > 1:  # An idle lane has no weight, and so does nothing.
+            lane.records[:] = 0
+        self._free.append(lane.number)
+
+    def run(self, lanes: list[Lane]) -> Array:
+        """Visit every row, then again those that gained most. Return the first visits' gains."""
+        first = 2 * self._loss.n_outputs
+        if self._order is None:
+            weighted = np.any([lane.records[:, first + WEIGHT] for lane in lanes], axis=0)
+            self._order = np.flatnonzero(weighted).astype(np.uint32)
+        was_cold = self._state.cold.any()
+        gains = self._visit(self._order, self.batch_size)
+        if self._counts_to_skip:
+            self._counts_to_skip -= 1
+        elif not was_cold:
+            self._revisit(gains / len(self._order), len(self._order))
+        return gains[[lane.number for lane in lanes]]
+
+    def _revisit(self, mean_gains: Array, max_visits: int) -> None:
+        records, first = self._state.records, 2 * self._loss.n_outputs
+        counts = np.empty(len(records))
+        count_revisits(records, first, mean_gains, REVISIT_RATE, counts)
+        rows = np.flatnonzero(counts >= 1).astype(np.uint32)
+        counts = np.minimum(counts[rows], MAX_REVISITS)
+        counts *= min(max_visits / max(counts.sum(), 1), 1)
+        schedule = np.repeat(rows, np.ceil(counts - 0.9).astype(np.intp))
+        if len(schedule) < FEW_REVISITS * max_visits:
+            self._counts_to_skip = RECOUNT_EVERY - 1
+        if len(schedule):
+            # A row must seldom meet itself in a batch.
+            self._visit(schedule, self.batch_size if len(schedule) > 100 * counts.max() else 1)
+
+    def _visit(self, rows: Array, batch_size: int) -> Array:
+        state = self._state._replace(batch_size=batch_size, gains=np.zeros(self._state.n_problems))
+        for chunk in chunks(self._shuffler.shuffle(rows), self.X, state.table.shape[1] // 2):
+            epoch(self.X, self._loss, chunk, state, self._slots)
+        state.cold[:] = False
+        return state.gains
