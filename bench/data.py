@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+from scipy.signal import lfilter
+from scipy.special import ndtri
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder
 
 N_CLASSES = 5
+LARGE_ROWS = 2_000_000
 
 
 class NotInstalledError(Exception):
@@ -56,13 +59,28 @@ def measurements(rng, n_rows, n_columns):
     return rng.standard_normal((n_rows, n_columns)) + 0.4 * factors
 
 
-def planted_target(rng, X, loss):
-    """Draw y from the loss's own model, in which a fifth of the features matter."""
-    shape = X.shape[1], N_CLASSES if loss == "softmax" else 1
-    scores = X @ (rng.standard_normal(shape) * (rng.random(shape) < 0.2) + 1e-3)
+def expression(rng, n_rows, n_columns):
+    """Correlated log intensities, in which each gene has its own level and spread."""
+    levels, spreads = rng.normal(7, 2, n_columns), rng.lognormal(-1, 0.5, n_columns)
+    return levels + spreads * measurements(rng, n_rows, n_columns)
+
+
+def genotypes(rng, n_rows, n_columns, linkage=0.9):
+    """Counts of the rarer allele on two chromosomes, along which neighbours are correlated."""
+    noise = rng.standard_normal((2, n_rows, n_columns))
+    noise[..., 1:] *= np.sqrt(1 - linkage**2)  # so that every site has unit variance
+    chromosomes = lfilter([1], [1, -linkage], noise)
+    return np.sum(chromosomes < ndtri(rng.uniform(0.05, 0.5, n_columns)), axis=0, dtype=float)
+
+
+def planted_target(rng, X, loss, n_classes=N_CLASSES, share=0.2):
+    """Draw y from the loss's own model, in which a `share` of the features matter."""
+    shape = X.shape[1], n_classes if loss == "softmax" else 1
+    scores = X @ (rng.standard_normal(shape) * (rng.random(shape) < share) + 1e-3)
     scores = 2 * (scores - scores.mean(axis=0)) / scores.std(axis=0)
     if loss == "softmax":
-        return np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
+        drawn = np.argmax(scores + rng.gumbel(size=scores.shape), axis=1)
+        return np.unique(drawn, return_inverse=True)[1]  # few rows may leave a class out
     noisy = scores[:, 0] + rng.logistic(size=len(scores))
     return noisy if loss == "squared" else (noisy > 0.5).astype(int)
 
@@ -105,21 +123,28 @@ SEEDED = {
     "clicks": lambda rng, scale: categories(
         rng, int(60_000 * scale), [20_000, 5_000, 1_000, 300, 100, 30, 24, 7, 3]
     ),
+    "large-clicks": lambda rng, scale: categories(
+        rng, round(LARGE_ROWS * scale), [1_000_000, 200_000, 20_000, 5_000, 1_000, 100, 24, 7, 3]
+    ),
     "census": lambda rng, scale: categories(
         rng, int(30_000 * scale), [40, 16, 14, 9, 7, 6, 5, 5, 5, 5, 3, 2]
     ),
     "dense": lambda rng, scale: measurements(rng, int(20_000 * scale), 100),
+    "dense-float32": lambda rng, scale: np.float32(measurements(rng, int(50_000 * scale), 200)),
 }
 REAL = {"imdb": cache(imdb), "imdb-counts": imdb_counts, "flights": cache(flights)}
 
 
 @cache
-def load(name, loss="logistic", scale=1.0):
-    """Return X and a y that suits the loss. `scale` multiplies the number of rows."""
+def load(name, loss="logistic", scale=1.0, n_classes=N_CLASSES):
+    """Return X and a y that suits the loss.
+
+    `scale` multiplies the number of rows, and `n_classes` is for softmax on seeded data.
+    """
     if name in SEEDED:
         rng = np.random.default_rng(0)
         X = SEEDED[name](rng, scale)
-        return X, planted_target(rng, X, loss)
+        return X, planted_target(rng, X, loss, n_classes)
     X, y = REAL[name](scale)
     if name == "flights" and loss != "squared":
         y = np.digitize(y, [15] if loss == "logistic" else [-15, 0, 15, 60])
