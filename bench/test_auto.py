@@ -14,7 +14,9 @@ CASES = [
     Case("clicks", l1=3, intercept=False),
     Case("imdb", l2=0.1, intercept=False),
     Case("imdb", l1=0.5, intercept=False),
+    Case("imdb", l2=0.001, intercept=False),
     Case("flights", l2=3, intercept=False),
+    Case("large-clicks", l2=1, intercept=False),
 ]
 
 
