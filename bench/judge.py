@@ -186,3 +186,30 @@ class Judge:
         """With no penalty there is no gap to read, so solve the normal equations directly."""
         gram = sp.csr_array(self.X.T @ self.X).toarray()
         return self._primal(np.linalg.lstsq(gram, self.X.T @ self.Y, rcond=1e-12)[0])
+
+
+class ManyJudges:
+    """The worst error over many fits, each measured from an objective that fastlr reached.
+
+    That objective is at least the optimum, so this can only flatter a peer.
+    """
+
+    def __init__(self, judges, solutions):
+        self.case, self._judges = judges[0].case, judges
+        self._best = self._objectives(solutions)
+
+    def _objectives(self, solutions):
+        pairs = zip(self._judges, solutions, strict=True)
+        return np.array([judge.objective(*solution) for judge, solution in pairs])
+
+    def error(self, *solutions):
+        return max(self._objectives(solutions) / self._best - 1)
+
+
+def judges_for(cases, X, y):
+    """Return a judge of each case. They share one copy of X."""
+    judges = [Judge(cases[0], X, y)]
+    for case in cases[1:]:
+        judges.append(Judge(case, X[:1], y[:1]))
+        judges[-1].X, judges[-1].Y = judges[0].X, judges[0].Y
+    return judges

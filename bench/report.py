@@ -10,10 +10,10 @@ OPTIONS = {
 }
 
 
-def command_line(description):
+def command_line(description, flags=OPTIONS):
     parser = argparse.ArgumentParser(description=description)
-    for flag, details in OPTIONS.items():
-        parser.add_argument(flag, **details)
+    for flag in flags:
+        parser.add_argument(flag, **OPTIONS[flag])
     return parser
 
 
@@ -27,7 +27,8 @@ def matching(items, patterns):
 
 def speed_up(ours, theirs):
     """Describe how many times faster one Timing is than another."""
-    return f"{theirs.mark}{theirs.seconds / ours.seconds:.1f}x"
+    ratio = theirs.seconds / ours.seconds
+    return f"{theirs.mark}{ratio:.{1 if ratio >= 1 else 2}f}x"
 
 
 def row(cells, widths):

@@ -19,40 +19,13 @@ from sklearn.model_selection import StratifiedKFold
 import fastlr
 from bench.contenders import certified_judge
 from bench.data import load
-from bench.judge import ACCURACY, Case, Judge
+from bench.judge import ACCURACY, Case, ManyJudges, judges_for
 from bench.timing import loosest_tolerance
 
 LONGER = 10  # a whole cross-validation or path may take this many times `--cap`
 STARTUP = 5  # seconds, for adelie's imports
 DATA = ["imdb", "clicks"]
 CS = np.logspace(-4, 4, 10)  # scikit-learn's default. Given a count, fastlr would choose its ends.
-
-
-class ManyJudges:
-    """The worst error over many fits, each measured from an objective that fastlr reached.
-
-    That objective is at least the optimum, so this can only flatter a peer.
-    """
-
-    def __init__(self, judges, solutions):
-        self.case, self._judges = judges[0].case, judges
-        self._best = self._objectives(solutions)
-
-    def _objectives(self, solutions):
-        pairs = zip(self._judges, solutions, strict=True)
-        return np.array([judge.objective(*solution) for judge, solution in pairs])
-
-    def error(self, *solutions):
-        return max(self._objectives(solutions) / self._best - 1)
-
-
-def judges_for(cases, X, y):
-    """Return a judge of each case. They share one copy of X."""
-    judges = [Judge(cases[0], X, y)]
-    for case in cases[1:]:
-        judges.append(Judge(case, X[:1], y[:1]))
-        judges[-1].X, judges[-1].Y = judges[0].X, judges[0].Y
-    return judges
 
 
 @cache

@@ -5,9 +5,11 @@ import multiprocessing
 import sys
 import time
 import warnings
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 from bench.judge import ACCURACY
@@ -94,21 +96,33 @@ def _serve(pipe):
 
 
 class Worker:
-    """A process that fits one contender at a time. Closing it ends the contender's threads too."""
+    """A process that fits one contender at a time. Closing it ends the contender's threads too.
 
-    def __init__(self, rehearse=True):
-        self._rehearse = rehearse
+    A contender can start processes of its own only if the worker is not a `daemon`.
+    """
+
+    def __init__(self, rehearse=True, daemon=True):
+        self._rehearse, self._daemon = rehearse, daemon
         self._process = self._pipe = None
 
     def close(self):
         if self._process is not None:
+            with suppress(psutil.NoSuchProcess):
+                for child in psutil.Process(self._process.pid).children():
+                    child.terminate()  # joblib's tracker survives this, and removes its files
             self._process.kill()
             self._process.join()
             self._process = None
 
-    def _run(self, cap, *job):
-        """Return the seconds and the result of a job, or None if it had to be stopped."""
-        self._pipe.send(job)
+    def run(self, cap, threads, *call):
+        """Return the seconds and the result of a call, or None if it had to be stopped."""
+        if self._process is None:
+            context = multiprocessing.get_context(START_METHOD)
+            self._pipe, far_end = context.Pipe()
+            self._process = context.Process(target=_serve, args=[far_end], daemon=self._daemon)
+            self._process.start()
+            far_end.close()
+        self._pipe.send((threads, *call))
         self._pipe.recv()
         return self._pipe.recv() if self._pipe.poll(cap) else self.close()
 
@@ -117,16 +131,11 @@ class Worker:
 
         `threads` limits BLAS and OpenMP, unless the contender asks for threads itself.
         """
-        if self._process is None:
-            context = multiprocessing.get_context(START_METHOD)
-            self._pipe, far_end = context.Pipe()
-            self._process = context.Process(target=_serve, args=[far_end], daemon=True)
-            self._process.start()
-            far_end.close()
-            if self._rehearse:  # to compile. The weaker L1 leaves some work to do on so few rows.
-                easy = judge.case._replace(l1=judge.case.l1 / 10)
-                self._run(None, None, contender, easy, X[:500], y[:500], 0.1)
-        if (outcome := self._run(cap, threads, contender, judge.case, X, y, tol)) is None:
+        if self._process is None and self._rehearse:
+            # To compile. The weaker L1 leaves some work to do on so few rows.
+            easy = judge.case._replace(l1=judge.case.l1 / 10)
+            self.run(None, None, contender, easy, X[:500], y[:500], 0.1)
+        if (outcome := self.run(cap, threads, contender, judge.case, X, y, tol)) is None:
             return cap, math.inf
         seconds, solution = outcome
         return seconds, judge.error(*solution)
