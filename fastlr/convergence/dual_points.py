@@ -55,14 +55,18 @@ def certify_point(
     norms = np.sqrt(point.moments.diagonal)
     last_bits = EPSILON * norms * np.abs(point.table).max(axis=1)
     limits = (ATTAINABLE * sums.magnitudes + norms * last_bits.sum())[:-1]
-    noisy = rounding.noise_costs(problem.penalty, point.table, limits, primal.value) > allowance
-    if not (noisy.any() and _others_pass(point, sums.gradient, noisy, primal.value, tol)):
-        return found
-    dual, hidden = project(point, rows, sums, limits * noisy, factor, last_resort)
-    if dual is not None:
-        found = min(found, certify(primal, dual, tol))
-    if found.passes(tol):
-        return found
+    # Nor can its line search see a gain below the objective's last bit.
+    unseen = np.maximum(limits, norms[:-1] * math.sqrt(EPSILON * primal.value))
+    for noise in (unseen, limits) if last_resort else (limits,):
+        noisy = rounding.noise_costs(problem.penalty, point.table, noise, primal.value) > allowance
+        if not (noisy.any() and _others_pass(point, sums.gradient, noisy, primal.value, tol)):
+            return found
+        at_any_cost = last_resort and noise is limits
+        dual, hidden = project(point, rows, sums, noise * noisy, factor, at_any_cost)
+        if dual is not None:
+            found = min(found, certify(primal, dual, tol))
+        if found.passes(tol):
+            return found
     limiting = noisy & ~problem.penalty.unpenalised()[:-1]
     limiting |= last_bits[:-1] ** 2 > allowance / len(norms)
     limiting[hidden] = True
