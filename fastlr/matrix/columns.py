@@ -108,8 +108,8 @@ class Compact:
     column's number in the original, and last the intercept's.
     """
 
-    def __init__(self, X: Layout, features: Array, counts: Array) -> None:
-        self.X, self.features, self.counts = X, features, counts
+    def __init__(self, X: Layout, features: Array | slice, plain_norms: Array) -> None:
+        self.X, self.features, self._plain_norms = X, features, plain_norms
 
     def norms(self, scales: Array) -> Array:
         """Return `X**2 @ scales`."""
@@ -119,15 +119,16 @@ class Compact:
             return row_norms(self.X, scales)
         return multiply(self._squares, np.append(scales[:-1], 0)[:, None])[:, 0]
 
+    @lazy
+    def densities(self) -> Array:
+        """The share of the rows in which each column is stored."""
+        return np.append(column_counts(self.X) / n_rows(self.X), 1.0)
+
     def diagonal(self, curvatures: Array) -> Array:
         """Return `curvatures @ [X, 1]**2`."""
         if not lanes.in_lane():
             return column_moments(self.X, curvatures)[:, 1]
         return multiply_transposed(self._squares, curvatures[:, None])[:, 0]
-
-    @lazy
-    def _plain_norms(self) -> Array:
-        return row_norms(self.X)
 
     @lazy
     def _squares(self) -> Layout:
@@ -168,6 +169,14 @@ class ByColumns:
     def largest_entry(self) -> float:
         return largest_entry(self._X)
 
+    @lazy
+    def row_norms(self) -> Array:
+        return row_norms(self._X)
+
+    def uncopied(self) -> Compact:
+        """Return X as it is, in place of a compact copy."""
+        return Compact(self._X, slice(None), self.row_norms)
+
     def rounded(self) -> Layout | None:
         """Return a dense X in float32, if its values fit."""
         assert isinstance(self._X, DenseRows)
@@ -179,11 +188,12 @@ class ByColumns:
 
     def compact(self, rounded: bool) -> Compact:
         """Return a copy by rows, whose values may be `rounded` to float32."""
+        if isinstance(self._X, DenseRows):
+            return self.uncopied()
         with self._lock:
             if rounded not in self._compact:
-                self._compact[rounded] = _compact(
-                    self._X, self.counts(), rounded and self.largest_entry < MAX_ROUNDED
-                )
+                fits, norms = rounded and self.largest_entry < MAX_ROUNDED, self.row_norms
+                self._compact[rounded] = Compact(*_compact(self._X, self.counts(), fits), norms)
         return self._compact[rounded]
 
     def __reduce__(self) -> tuple[type, tuple[Layout]]:
@@ -233,9 +243,8 @@ class ByColumns:
         return sparse_rows(indptr, indices, values, n)
 
 
-def _compact(X: Layout, counts: Array, rounded: bool) -> Compact:
-    if isinstance(X, DenseRows):
-        return Compact(X, np.arange(len(counts)), counts)
+def _compact(X: Layout, counts: Array, rounded: bool) -> tuple[Layout, Array]:
+    assert not isinstance(X, DenseRows)
     order = by_frequency(counts[:-1])[: max(np.count_nonzero(counts[:-1]), 1)]
     places = np.empty(X.n_columns, np.uint16 if len(order) <= 2**16 else np.uint32)
     places[order] = np.arange(len(order))
@@ -245,8 +254,7 @@ def _compact(X: Layout, counts: Array, rounded: bool) -> Compact:
     values = X.values[stored] if isinstance(X, CsrRows) else None
     if rounded and values is not None:
         values = values.astype(np.float32, copy=False)
-    features = np.append(order, X.n_columns)
-    return Compact(sparse_rows(X.indptr, indices, values, len(order)), features, counts[features])
+    return sparse_rows(X.indptr, indices, values, len(order)), np.append(order, X.n_columns)
 
 
 @kernel

@@ -28,18 +28,33 @@ class Lane(NamedTuple):
     records: Array
 
 
+def has_short_rows(X: Layout) -> bool:
+    return n_entries(X) <= SHORT_ROW * n_rows(X) and not X.is_dense()
+
+
 class Epochs:
+    """With `uniform` steps there is one problem, of one score, and all features have one step."""
+
     def __init__(
-        self, X: Layout, loss: Loss, n_problems: int, dtype: type, has_offset: bool, seed: int
+        self,
+        X: Layout,
+        loss: Loss,
+        n_problems: int,
+        dtype: type,
+        has_offset: bool,
+        seed: int,
+        uniform: bool = False,
     ) -> None:
         self.X, self._loss, self._shuffler = X, loss, Shuffler(seed)
         n, m = loss.n_outputs, n_problems
-        short = n * m == 1 and n_entries(X) <= SHORT_ROW * n_rows(X) and not X.is_dense()
-        self.batch_size = LANES if short else 1
+        self.batch_size = LANES if n * m == 1 and has_short_rows(X) else 1
         columns = 2 if n * m == 1 else -(-(n * m + m) // LANES) * LANES
+        table = aligned(X.n_columns + 1, 1 if uniform else columns, dtype)
+        self._first_step = 0 if uniform else n * m
         fields = 2 * n + N_FIELDS
         self._state = State(
-            aligned(X.n_columns + 1, columns, dtype),
+            table,
+            np.zeros_like(table) if uniform else table,
             records(n_rows(X), fields) if m == 1 else aligned(n_rows(X), m * fields, np.float64),
             np.zeros((n_rows(X) * has_offset, n * m)),
             np.zeros(m, bool),
@@ -54,7 +69,7 @@ class Epochs:
 
     def join(self, offset: Array, cold: bool) -> Lane:
         """Return a lane of zeros. The caller fills in its steps and its records."""
-        table, every_record, offsets, are_cold, _, m, _ = self._state
+        table, steps, every_record, offsets, are_cold, _, m, _ = self._state
         p, n = self._free.pop(0), self._loss.n_outputs
         fields = 2 * n + N_FIELDS
         if len(offset):
@@ -62,7 +77,7 @@ class Epochs:
         are_cold[p], self._order = cold, None
         own = every_record[:, p * fields : (p + 1) * fields]
         table[:, p * n : (p + 1) * n] = 0
-        return Lane(p, table[:, p * n : (p + 1) * n], table[:, m * n + p], own)
+        return Lane(p, table[:, p * n : (p + 1) * n], steps[:, self._first_step + p], own)
 
     def leave(self, lane: Lane) -> None:
         if self._state.n_problems > 1:  # An idle lane has no weight, and so does nothing.

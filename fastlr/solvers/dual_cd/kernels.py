@@ -1,7 +1,9 @@
 """The loops of dual coordinate descent.
 
 A row of the table holds a feature's coefficients, for every problem, and then its step for each
-problem. The rows' equations are solved several at a time, in *slots*: for the problems that share a
+problem. If all features have the same step, the table has the coefficients alone.
+
+The rows' equations are solved several at a time, in *slots*: for the problems that share a
 row, or for a few short rows of one problem. The processor then has no need to wait on any one.
 """
 
@@ -44,6 +46,7 @@ class Slots(NamedTuple):
 
 class State(NamedTuple):
     table: Array
+    steps: Array  # the table itself, or a column of its own if the steps are uniform
     records: Array  # of shape (rows, problems * fields)
     offset: Array  # of shape (rows or 0, problems * width)
     cold: Array  # whether each problem has yet to visit its rows
@@ -75,7 +78,7 @@ def epoch(X: Layout, loss: Loss, order: Array, state: State, scratch: Array) -> 
             if size > 1:
                 prefetch_coefficients(X, order[min(first + size + b, last)], table)
             i, coming = np.uint64(order[first + b]), coming_row(order, first + b)
-            _add(X, i, coming, table, n, m, at.step, b)
+            _add(X, i, coming, state, n, at.step, b)
 
 
 @inline
@@ -99,10 +102,10 @@ def _slots(scratch: Array, n: int) -> Slots:
 def _score(X: Layout, i: Any, table: Array, n_columns: int, out: Array, slot: int) -> None:
     start, stop = span(X, i)
     if n_columns == 1:
-        total = table.dtype.type(0)
+        total, shift = table.dtype.type(0), np.uint64(table.shape[1] - 1)
         for k in range(start, stop):
             j, x = entry(X, i, k)
-            total += table.dtype.type(x) * table.flat[np.uint64(2) * j]
+            total += table.dtype.type(x) * table.flat[j << shift]  # The table is 1 or 2 wide.
         out[slot, 0] = total
         return
     for block in range(0, n_columns, LANES):
@@ -110,11 +113,13 @@ def _score(X: Layout, i: Any, table: Array, n_columns: int, out: Array, slot: in
 
 
 @inline
-def _add(
-    X: Layout, i: Any, coming: Any, table: Array, n: int, m: int, changes: Array, slot: int
-) -> None:
+def _add(X: Layout, i: Any, coming: Any, state: State, n: int, changes: Array, slot: int) -> None:
     """Move the coefficients of row i's features by `changes`, each times its own step."""
-    if n * m == 1:
+    table = state.table
+    if n == 1 and table.shape[1] == 1:
+        move = table.dtype.type(changes[slot, 0]) * state.steps[0, 0]
+        walk(X, i, coming, _add_uniformly, (move, table))
+    elif n * state.n_problems == 1:
         walk(X, i, coming, _add_one, (table.dtype.type(changes[slot, 0]), table))
     elif n == 1:
         walk(X, i, coming, _add_lanes, (like(table, load(changes, 0)), table))
@@ -122,6 +127,11 @@ def _add(
         walk(X, i, coming, _add_classes, (like(table, load(changes, 0)), table, n, 0))
         for block in range(LANES, n, LANES):
             walk(X, i, i, _add_classes, (like(table, load(changes, block)), table, n, block))
+
+
+@inline
+def _add_uniformly(j: Any, x: float, move: float, table: Array) -> None:
+    table.flat[j] += table.dtype.type(x) * move
 
 
 @inline
@@ -208,7 +218,8 @@ def _store_row(n: int, state: State, i: Any, p: int, at: Slots, s: int) -> None:
         at.step[s, 0] *= at.curvatures[s, 0]
     else:
         curve(at.curvatures, s, at.step, s)
-    gain, intercept_step = 0.0, intercepts[np.uint64(state.n_problems * n + p)]
+    first_step = min(state.n_problems * n, state.steps.shape[1] - 1)
+    gain, intercept_step = 0.0, state.steps[len(state.steps) - 1, np.uint64(first_step + p)]
     for c in range(n):
         change = at.slopes[s, c] + at.step[s, c] - at.a[s, c]
         gain += 0.5 * abs(change * (at.z[s, c] - records[i, first + np.uint64(c)]))

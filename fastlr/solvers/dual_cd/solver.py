@@ -17,7 +17,7 @@ from fastlr.runtime import lanes
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.simd import LANES
 from fastlr.runtime.types import TINY, Array
-from fastlr.solvers.dual_cd.epochs import Epochs, Lane
+from fastlr.solvers.dual_cd.epochs import Epochs, Lane, has_short_rows
 from fastlr.solvers.dual_cd.kernels import NORM, TARGET, WEIGHT, move_centre
 
 RELAXATION = 0.75  # Understating q over-relaxes the ill-conditioned rows. It is stable above 0.5.
@@ -32,6 +32,9 @@ RENEW_AT = (2, 5)  # The curvatures settle as the fit goes on, so these epochs m
 # The proximal term is weakened if it holds this many times an epoch's gain, and strengthened if the
 # gain is this many times what it holds.
 TOO_STRONG, TOO_WEAK = 5, 15
+WEAKER, STRONGER = 0.25, 3
+SMALL_GAIN = 0.05  # as a share of the objective
+FIRST_ADAPTATION = 4  # Earlier epochs gain too much to say whether the proximal term suits.
 CAUTION = 2  # A certificate that fails costs more than an epoch too many.
 RECOMPUTE_EVERY = 12  # epochs, since float32 coefficients drift away from their slopes
 LEAST_RATE, MAX_RATE = 1 / 6, 0.6  # The estimate of the gap assumes a linear rate between these.
@@ -40,15 +43,14 @@ LEAST_RATE, MAX_RATE = 1 / 6, 0.6  # The estimate of the gap assumes a linear ra
 def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     problem, n = start.problem, start.problem.shape[1]
     _, y, weights, offset = problem.samples
-    assert problem.data.by_columns is not None
-    compact = problem.data.by_columns.compact(rounded=settings.tol >= ROUGH_TOL)
-    epochs = _epochs(problem, compact, settings)
+    is_held = not _is_well_conditioned(start)
+    compact, epochs = _epochs(problem, settings, is_held)
     warm = _is_warm(start)
     lane = epochs.join(offset, cold=not warm)
     point = start
     try:
         lane.records[:, 2 * n + TARGET], lane.records[:, 2 * n + WEIGHT] = y, weights
-        proximal = _ProximalTerm(start, compact, lane, epochs.batch_size)
+        proximal = _ProximalTerm(start, compact, lane, epochs.batch_size, is_held)
         if warm:
             proximal.resume(start)
         scores, value, last_gain = lane.records[:, :n], np.inf, np.inf
@@ -56,12 +58,10 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
             gain = lanes.together(_run, id(epochs), (epochs, lane), patient=True)
             held, gap = proximal.move_centre(ahead=epoch >= FIRST_MOMENTUM_EPOCH)
             point = _LazyPoint(problem, proximal)
-            renews = (
-                proximal.on_features and epoch in RENEW_AT and not problem.loss.constant_hessian
-            )
-            if (
-                gain > value / 20 or epoch == 1 or renews
-            ):  # Later, the objective is known well enough.
+            renews = proximal.on_features and epoch in RENEW_AT
+            renews &= not problem.loss.constant_hessian
+            # Once the gains are small, the objective is known well enough.
+            if gain > SMALL_GAIN * value or epoch == 1 or renews:
                 at_dual = scored_at(problem.samples, problem.loss, scores)
                 value = max(at_dual.loss + proximal.penalty_value(), TINY)
             rate = min(max(gain / last_gain if last_gain else 0.0, LEAST_RATE), MAX_RATE)
@@ -74,22 +74,39 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
                 proximal.recompute()
             if renews:
                 proximal.renew(at_dual.curvatures, proximal.share)
-            elif proximal.on_features and epoch > 3 and held > TOO_STRONG * gain:
-                proximal.renew(None, proximal.share / 4)
-            elif proximal.on_features and epoch > 3 and gain > TOO_WEAK * max(held, gap):
-                proximal.renew(None, min(3 * proximal.share, n))
+            elif proximal.on_features and epoch >= FIRST_ADAPTATION:
+                if held > TOO_STRONG * gain:
+                    proximal.renew(None, proximal.share * WEAKER)
+                elif gain > TOO_WEAK * max(held, gap):
+                    proximal.renew(None, min(proximal.share * STRONGER, n))
     finally:
         point.table  # noqa: B018  It must be read before the lane is cleared.
         epochs.leave(lane)
 
 
-def _epochs(problem: Problem, compact: Compact, settings: Settings) -> Epochs:
-    """Return the epochs that this problem shares with the other lanes, or its own."""
-    loss, has_offset = problem.loss, bool(len(problem.samples.offset))
-    alone = not lanes.in_lane() or compact.X.is_dense()
-    dtype = np.float32 if settings.tol >= ROUGH_TOL else np.float64
+def _is_well_conditioned(start: Point) -> bool:
+    problem = start.problem
+    assert problem.data.by_columns is not None
+    total = problem.data.by_columns.row_norms @ start.per_row("curvatures").max(axis=1)
+    mean = total / np.count_nonzero(problem.samples.weights)
+    return bool(mean <= WELL_CONDITIONED * problem.penalty.l2[:-1].min())
+
+
+def _epochs(problem: Problem, settings: Settings, is_held: bool) -> tuple[Compact, Epochs]:
+    """Return the rows, and the epochs that this problem shares with other lanes, or its own."""
+    X, loss, by_columns = problem.samples.X, problem.loss, problem.data.by_columns
+    assert by_columns is not None
+    has_offset, rounded = bool(len(problem.samples.offset)), settings.tol >= ROUGH_TOL
+    alone = not lanes.in_lane() or X.is_dense()
+    uniform = alone and loss.n_outputs == 1 and not (is_held or has_short_rows(X))
+    uniform = uniform and not np.ptp(problem.penalty.l2[:-1])
+    # Such a problem takes too few epochs to repay a copy.
+    compact = by_columns.uncopied() if uniform else by_columns.compact(rounded)
+    dtype = np.float32 if rounded else np.float64
     make = partial(Epochs, compact.X, loss, 1 if alone else LANES, dtype, has_offset, settings.seed)
-    return make() if alone else lanes.shared((id(compact), type(loss).__name__, has_offset), make)
+    if alone:
+        return compact, make(uniform)
+    return compact, lanes.shared((id(compact), type(loss).__name__, has_offset), make)
 
 
 def _run(requests: list[tuple[Epochs, Lane]]) -> list[float]:
@@ -127,25 +144,23 @@ class _ProximalTerm:
     Its vectors follow the compact matrix's order of features.
     """
 
-    def __init__(self, start: Point, compact: Compact, lane: Lane, batch_size: int) -> None:
+    def __init__(
+        self, start: Point, compact: Compact, lane: Lane, batch_size: int, is_held: bool
+    ) -> None:
         problem = self._problem = start.problem
         self._compact, self._lane, self._batch_size = compact, lane, batch_size
         self._l2 = problem.penalty.l2[compact.features]
-        self._n_rows = np.count_nonzero(problem.samples.weights)
-        curvatures = start.per_row("curvatures")
-        lane.steps[:] = steps = np.append(1 / self._l2[:-1], 0)
-        norms = self._norms(steps)
-        condition = norms @ curvatures.max(axis=1) / self._n_rows
-        self.on_features = condition > WELL_CONDITIONED or batch_size > 1
+        self.on_features = is_held or batch_size > 1
         lane.w[-1] = start.table[-1]
         self._held = slice(None) if self.on_features else slice(-1, None)
         self._centre = lane.w[self._held].astype(np.float64, order="C")
         self._last, self._strengths = self._centre.copy(), np.ones(len(self._centre))
         self._fresh = True
         if self.on_features:
-            self.renew(curvatures, FIRST_SHARE * max(problem.shape[1] / 2, 1))
+            self.renew(start.per_row("curvatures"), FIRST_SHARE * max(problem.shape[1] / 2, 1))
         else:
-            self._set_strengths(np.zeros(1), norms)
+            lane.steps[:] = steps = 1 / self._l2
+            self._set_strengths(np.zeros(1), self._norms(steps))
 
     def table(self) -> Array:
         table = np.zeros(self._problem.shape)
@@ -171,9 +186,7 @@ class _ProximalTerm:
     def _norms(self, steps: Array) -> Array:
         """Return each row's q. Features that the rows of a batch share count for each of them."""
         if self._batch_size > 1:
-            steps = steps * (
-                1 + (self._batch_size - 1) * self._compact.counts / self._problem.n_rows
-            )
+            steps = steps * (1 + (self._batch_size - 1) * self._compact.densities)
         norms = self._compact.norms(steps)
         return np.where(self._problem.samples.weights > 0, norms, 0.0)
 
@@ -213,6 +226,5 @@ class _ProximalTerm:
         w, l2 = self._lane.w[self._held], self._l2[self._held]
         held, gap = move_centre(w, self._centre, self._last, l2, self._strengths, MOMENTUM * ahead)
         # The certificate will have to make the slopes sum to zero.
-        return held, gap + self._strengths[-1] ** 2 * self._mean_norm / 2 * float(
-            distance @ distance
-        )
+        imbalance = self._strengths[-1] ** 2 * float(distance @ distance)
+        return held, gap + imbalance * self._mean_norm / 2
