@@ -104,9 +104,9 @@ def _primal(point: Point, rows: Shards, tol: float) -> tuple[Shards, Primal]:
     """Return the point with a bound on its rounding, and rescored if the crude one is too large."""
     problem, value = point.problem, point.value
     intercept_error = rounding.intercept_rounding(problem, slice(None), point.table)
-    history = point.path_length, point.n_updates, intercept_error
-    error = rounding.crude_score_error(problem, *history, point.max_curvature)
-    weighted = rounding.crude_row_error(problem, *history) * problem.data.extremes.total_weight
+    each = rounding.crude_row_error(problem, point.path_length, point.n_updates, intercept_error)
+    error = rounding.score_error(problem, each, point.max_curvature)
+    weighted = each * problem.data.extremes.total_weight
     value_error = rounding.kink_error(problem.loss, weighted)
     if not error + math.sqrt(value_error) <= ROUNDING_SHARE * math.sqrt(tol * value):
         arguments = problem.loss, point.table, rounding.score_uncertainty(point)

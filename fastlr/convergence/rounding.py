@@ -41,25 +41,16 @@ def intercept_rounding(problem: Problem, features: Array | slice, table: Array) 
     return error
 
 
-def crude_score_error(
-    problem: Problem,
-    size: float,
-    n_updates: int = 0,
-    intercept_error: float = 0.0,
-    curvature: float | None = None,
-) -> float:
-    """Return `Primal.score_error`, for coefficients and steps that add up to at most `size`.
+def score_error(problem: Problem, each: float, curvature: float) -> float:
+    """Return `Primal.score_error`, if no score is off by more than `each`.
 
-    `curvature` is the point's `max_curvature`. By default it is the most at any point.
+    `curvature` is the point's `max_curvature`.
     """
-    each = crude_row_error(problem, size, n_updates, intercept_error)
-    if curvature is None:
-        curvature = problem.loss.lipschitz * problem.data.extremes.total_weight
     return each * math.sqrt(curvature * _growth(problem.loss, each) / 2 * problem.shape[1])
 
 
 def crude_row_error(problem: Problem, size: float, n_updates: int, intercept_error: float) -> float:
-    """Return the most by which any one score is off."""
+    """Return the most by which a score is off, if coefficients and steps add up to `size`."""
     entry, length, offset, _ = problem.data.extremes
     return sum_rounding(length + 3 * n_updates) * (entry * length * size + offset) + intercept_error
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, entry, n_entries, span
-from fastlr.matrix.products import BLOCK_ENTRIES
 from fastlr.matrix.rows import LINE
 from fastlr.matrix.square import enlarged
 from fastlr.runtime.jit import kernel, prefetch
@@ -20,7 +19,9 @@ class IncrementalGram:
 
     def __init__(self, X: Layout, packed: Layout) -> None:
         self._packed = packed
-        if not isinstance(X, DenseRows):
+        if isinstance(X, DenseRows):
+            self._scaled = np.empty((0, len(X.values)))  # the chosen columns, times the curvatures' roots
+        else:
             # The chosen columns by rows, with room in each row for all of its entries.
             self._starts = (X.indptr[:-1] - X.indptr[0]).astype(np.uint64)
             self._starts += np.arange(len(self._starts), dtype=np.uint64)
@@ -38,12 +39,15 @@ class IncrementalGram:
         self.features = np.append(self.features, features)
         if new > len(self.matrix):
             self.matrix = enlarged(self.matrix[:old, :old], new + new // 2 + 8)
-        rows, packed = self.matrix[old:new], self._packed
+        packed = self._packed
         if isinstance(packed, DenseRows):
-            rows[:, :new], step = 0, max(BLOCK_ENTRIES // (new + 1), 1024)
-            for start in range(0, packed.n_columns, step):
-                block = packed.values[self.features, start : start + step]
-                rows[:, :new] += block[old:] * self.curvatures[start : start + step] @ block.T
+            if new > len(self._scaled):
+                kept, room = self._scaled[:old], min(len(self.matrix), len(packed.values))
+                self._scaled = np.empty((room, packed.n_columns))
+                self._scaled[:old] = kept
+            added = self._scaled[old:new]
+            np.multiply(packed.values[features], np.sqrt(self.curvatures), out=added)
+            self.matrix[old:new, :new] = added @ self._scaled[:new].T
         else:
             by_rows = self._starts, self._ends, self._places, self._values
             _append(packed, features, old, self.curvatures, *by_rows, self.matrix)

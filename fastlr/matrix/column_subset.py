@@ -40,7 +40,8 @@ class ColumnSubset:
         work = np.cumsum(counts + 2 * costs.COLUMN, dtype=np.int64)
         self.cost = int(work[-1]) if len(work) else 0
         self._shares = [np.arange(len(work), dtype=np.uint32)]
-        if (parts := thread_count(pool.size, self.cost)) > 1:
+        speed = costs.DENSE_SPEED if self.is_dense else 1
+        if (parts := thread_count(pool.size, self.cost / speed)) > 1:
             cuts = np.searchsorted(work, np.arange(1, parts) * self.cost // parts)
             self._shares = np.split(self._shares[0], cuts)
 

@@ -21,9 +21,10 @@ from fastlr.multifit.safe_screening import SafeScreening
 from fastlr.multifit.solution import Solution
 from fastlr.objective.losses import RowPair, evaluate_rows, fenchel_young_rows
 from fastlr.objective.penalty import Penalty
-from fastlr.objective.point import Point, largest
+from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
 from fastlr.runtime import costs, memory
+from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 
 ROUTE = "cd/predictor-corrector"
@@ -45,11 +46,15 @@ class PredictorCorrector:
         self._max_steps = MAX_STEPS if max_iter is None else min(max_iter, MAX_STEPS)
         self._model: _Model | None = None
 
+    @lazy
+    def _suits(self) -> bool:
+        return suits(self._problem)
+
     def advance(self, last: Solution, last_strength: float, strength: float) -> Solution | None:
         """Return the optimum at the next strength, or None to leave it to a solver."""
         model, self._model = self._model, None
         ratio = strength / last_strength if strength else 0.0
-        if self._failures >= MAX_FAILURES or not pays(self._problem, last, ratio):
+        if self._failures >= MAX_FAILURES or not (self._suits and pays(self._problem, last, ratio)):
             return None
         if model is None:
             start = last.point(self._problem.times(last_strength))
@@ -60,15 +65,18 @@ class PredictorCorrector:
         return solution
 
 
+def suits(problem: Problem) -> bool:
+    has_curvature = not problem.loss.jump
+    is_of_the_kind = problem.shape[1] == 1 and problem.has_l1 and has_curvature
+    return is_of_the_kind and not problem.on_cluster and memory.fits(COPIES * problem.n_entries)
+
+
 def pays(problem: Problem, last: Solution, ratio: float) -> bool:
-    """Whether to take a step from `last` to `ratio` times its strength this way."""
-    suits = problem.shape[1] == 1 and problem.has_l1 and last.status == "converged"
-    suits &= not problem.loss.jump  # A loss with a kink has no curvature to model.
-    if not (suits and LEAST_RATIO <= ratio < 1 and problem.data.by_columns):
+    """Whether to step from `last` to `ratio` times its strength this way, if the problem suits."""
+    if not (last.status == "converged" and LEAST_RATIO <= ratio < 1 and problem.data.by_columns):
         return False
     entries = problem.data.by_columns.counts()[last.rows].sum(dtype=float)
-    grown = int(len(last.rows) / ratio**3)
-    return memory.fits(COPIES * problem.n_entries) and _affordable(grown, entries, ratio)
+    return _affordable(int(len(last.rows) / ratio**3), entries, ratio)
 
 
 def _affordable(n_columns: int, n_entries: float, ratio: float) -> bool:
@@ -211,11 +219,13 @@ class _Model:
         is_feature = features < problem.shape[0] - 1
         noise = distance * self._screening.norms[features] * is_feature
         dual = Dual(gradient * is_feature[:, None], noise[:, None], self._row_gap, imbalance)
-        intercept_error = rounding.intercept_rounding(problem, features, table)
-        size = largest(table) if len(table) else 0.0
+        entry, _, offset, _ = problem.data.extremes
+        size = np.minimum(self._screening.norms[features], entry) @ np.abs(table[:, 0]) + offset
+        row_error = rounding.sum_rounding(len(table)) * float(size)
+        row_error += rounding.intercept_rounding(problem, features, table)
         _, y, weights, _ = problem.samples
         curvature = float(problem.loss.max_curvatures(y, weights, self._curvatures).sum())
-        score_error = rounding.crude_score_error(problem, size, 0, intercept_error, curvature)
+        score_error = rounding.score_error(problem, row_error, curvature)
         primal = Primal(penalty, table, value, score_error, exact_fit=problem.excused)
         # The columns that were not read are below the threshold, so this keeps them feasible.
         if threshold + 2 * distance * self._screening.rates.max() <= strength:

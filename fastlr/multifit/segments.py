@@ -32,6 +32,7 @@ def follow_in_segments(
     falling = np.argsort(-strengths, kind="stable")
     trail: list[tuple[float, Solution]] = []
     n_threads = 1 if uses_normal_equations(problem, options, len(strengths)) else problem.pool.size
+    can_predict = may_predict(options) and predictor_corrector.suits(problem)
     for done, (k, solution) in enumerate(follow(problem, strengths, options), 1):
         report(k, solution)
         trail = [*trail[-1:], (float(strengths[k]), solution)]
@@ -39,7 +40,7 @@ def follow_in_segments(
         if n_segments > 1 and solution.status == "converged" and strengths[k]:
             ratio = strengths[falling[done]] / strengths[k]
             n_segments = sum(ratio**n >= MIN_RATIO for n in range(1, n_segments + 1))
-            predicts = may_predict(options) and predictor_corrector.pays(problem, solution, ratio)
+            predicts = can_predict and predictor_corrector.pays(problem, solution, ratio)
             if n_segments > 1 and not predicts:
                 break
     else:
