@@ -13,6 +13,8 @@ from fastlr.api import prepare, solve
 from fastlr.multifit.path import path
 from fastlr.runtime import cache
 from fastlr.runtime.docstrings import documented
+from fastlr.runtime.threads import Pool
+from fastlr.solvers.dual_cd.replicas import Replicas
 from fastlr.solvers.registry import UnsuitedSolverError
 from fastlr.validation.options import LossName
 from fastlr.validation.values import check_choice
@@ -33,6 +35,8 @@ _NAMED = [{"solver": name, "max_iter": 3} for name in ("dual-cd", "newton-cg", "
 # So small a tolerance makes the certificate compute its products in twice the precision.
 _TIGHT = {"l2": 0.0, "tol": 1e-30, "max_iter": 20}
 _SCHUR = [{"solver": name, "max_iter": 2} for name in ("newton-cg/schur", "cd/schur")]
+# Well-conditioned rows are read from X itself, and others from a compact copy.
+_EPOCHS = [{"solver": "dual-cd", "l2": l2, "max_iter": 3} for l2 in (1e3, 1e-2)]
 _USUAL = [_LASSO, _WEAK_LASSO, _TIGHT, *_NAMED]
 # On random labels a weakly penalised SVM takes long, and its later steps compile nothing new.
 _BRIEF: dict[str, Any] = {"squared_hinge": {"max_iter": 15}, "hinge": {"max_iter": 2}}
@@ -47,7 +51,7 @@ _SPARSE_ONLY: dict[tuple[int, int, int], list[Any]] = {
     (1500, 1600, 4): [{"solver": "newton-cg", "l2": 1e-5}, {"l1": 1e-3, "l2": 0.0}],  # elimination
     # These two need wider indices: for the rows of a transpose, and for the columns of a copy.
     (2**16 + 1, 3000, 4): [_WEAK_LASSO, _BY_COLUMNS, *_SCHUR],
-    (4200, 140_000, 64): [{"solver": "dual-cd", "l2": 1e3, "max_iter": 3}, *_SCHUR],
+    (4200, 140_000, 64): [*_EPOCHS, *_SCHUR],
 }
 
 
@@ -122,7 +126,14 @@ def precompile(
             path(A, y, loss, strengths=3, eps=0.9, n_jobs=1, **_BRIEF.get(loss, {}))
             if shape in _MODEST:
                 _fit_and_predict(X, y, loss, sgd)
+    _merge_replicas()
     return marker.parent
+
+
+def _merge_replicas() -> None:
+    """Only a fit to tens of millions of entries would reach these kernels."""
+    replicas = Replicas(np.zeros((1, 2), np.float32), np.ones(1), Pool(), size=2)
+    replicas.run(lambda rows, copy: copy, np.arange(2))
 
 
 def _matrix(shape: tuple[int, int, int], form: str, dtype: str, index_dtype: str) -> Any:

@@ -20,7 +20,8 @@ class IncrementalGram:
     def __init__(self, X: Layout, packed: Layout) -> None:
         self._packed = packed
         if isinstance(X, DenseRows):
-            self._scaled = np.empty((0, len(X.values)))  # the chosen columns, times the curvatures' roots
+            # The chosen columns, times the curvatures' roots.
+            self._scaled = np.empty((0, len(X.values)))
         else:
             # The chosen columns by rows, with room in each row for all of its entries.
             self._starts = (X.indptr[:-1] - X.indptr[0]).astype(np.uint64)

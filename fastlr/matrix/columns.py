@@ -111,23 +111,21 @@ class Compact:
     def __init__(self, X: Layout, features: Array | slice, plain_norms: Array) -> None:
         self.X, self.features, self._plain_norms = X, features, plain_norms
 
-    def norms(self, scales: Array) -> Array:
+    def norms(self, scales: Array, pool: Pool) -> Array:
         """Return `X**2 @ scales`."""
         if scales[:-1].min() == scales[:-1].max():
             return self._plain_norms * scales[0]
         if not lanes.in_lane():
-            return row_norms(self.X, scales)
+            parts = [slice_rows(self.X, rows) for rows in split_rows(self.X, pool.size)]
+            return np.concatenate(pool.map(lambda part: row_norms(part, scales), parts))
         return multiply(self._squares, np.append(scales[:-1], 0)[:, None])[:, 0]
 
-    @lazy
-    def densities(self) -> Array:
-        """The share of the rows in which each column is stored."""
-        return np.append(column_counts(self.X) / n_rows(self.X), 1.0)
-
-    def diagonal(self, curvatures: Array) -> Array:
+    def diagonal(self, curvatures: Array, pool: Pool) -> Array:
         """Return `curvatures @ [X, 1]**2`."""
         if not lanes.in_lane():
-            return column_moments(self.X, curvatures)[:, 1]
+            runs = split_rows(self.X, pool.size)
+            parts = [(slice_rows(self.X, rows), curvatures[rows]) for rows in runs]
+            return np.sum(pool.map(lambda part: column_moments(*part)[:, 1], parts), axis=0)
         return multiply_transposed(self._squares, curvatures[:, None])[:, 0]
 
     @lazy
@@ -160,9 +158,12 @@ class ByColumns:
         self._rounded: Layout | None = None
         self._compact: dict[bool, Compact] = {}
 
-    def counts(self) -> Array:
+    def counts(self, pool: Pool | None = None) -> Array:
         if self._counts is None:
-            self._counts = np.append(column_counts(self._X), np.uint32(n_rows(self._X)))
+            X, pool = self._X, pool or Pool()
+            parts = [slice_rows(X, rows) for rows in split_rows(X, pool.size)]
+            counts = np.sum(pool.map(column_counts, parts), axis=0, dtype=np.uint32)
+            self._counts = np.append(counts, np.uint32(n_rows(X)))
         return self._counts
 
     @lazy
@@ -186,14 +187,15 @@ class ByColumns:
                 self._rounded = RoundedRows(values, self._X.n_columns)
         return self._rounded
 
-    def compact(self, rounded: bool) -> Compact:
+    def compact(self, rounded: bool, pool: Pool) -> Compact:
         """Return a copy by rows, whose values may be `rounded` to float32."""
         if isinstance(self._X, DenseRows):
             return self.uncopied()
         with self._lock:
             if rounded not in self._compact:
                 fits, norms = rounded and self.largest_entry < MAX_ROUNDED, self.row_norms
-                self._compact[rounded] = Compact(*_compact(self._X, self.counts(), fits), norms)
+                copy, features = _compact(self._X, self.counts(pool), fits, pool)
+                self._compact[rounded] = Compact(copy, features, norms)
         return self._compact[rounded]
 
     def __reduce__(self) -> tuple[type, tuple[Layout]]:
@@ -243,14 +245,15 @@ class ByColumns:
         return sparse_rows(indptr, indices, values, n)
 
 
-def _compact(X: Layout, counts: Array, rounded: bool) -> tuple[Layout, Array]:
+def _compact(X: Layout, counts: Array, rounded: bool, pool: Pool) -> tuple[Layout, Array]:
     assert not isinstance(X, DenseRows)
     order = by_frequency(counts[:-1])[: max(np.count_nonzero(counts[:-1]), 1)]
     places = np.empty(X.n_columns, np.uint16 if len(order) <= 2**16 else np.uint32)
     places[order] = np.arange(len(order))
     stored = slice(int(X.indptr[-1]))
     indices = np.empty(stored.stop, places.dtype)
-    _renumber_by(X.indices[stored], places, indices)
+    old, new = np.array_split(X.indices[stored], pool.size), np.array_split(indices, pool.size)
+    pool.map(lambda k: _renumber_by(old[k], places, new[k]), range(pool.size))
     values = X.values[stored] if isinstance(X, CsrRows) else None
     if rounded and values is not None:
         values = values.astype(np.float32, copy=False)

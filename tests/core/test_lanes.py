@@ -10,6 +10,7 @@ from fastlr.matrix.layouts import dense_rows, sparse_rows
 from fastlr.matrix.products import multiply, multiply_transposed
 from fastlr.runtime.lanes import run_in_lanes, together
 from fastlr.runtime.simd import LANES
+from fastlr.solvers.dual_cd import replicas
 from tests.reference import draw_targets
 
 
@@ -106,3 +107,18 @@ def test_eliminating_the_frequent_columns_meets_the_optimality_conditions(
     used = fit.coef != 0
     assert_allclose(gradient[used], -l1 * np.sign(fit.coef[used]), atol=1e-3)
     assert np.abs(gradient).max() <= l1 + 1e-3
+
+
+@pytest.mark.parametrize("n_jobs", [2, 4])
+def test_threads_that_share_an_epoch_reach_the_optimum_with_the_same_bits(monkeypatch, n_jobs):
+    X, rng = words(60_000, 3000, 12)
+    y = draw_targets(X, "logistic", rng)
+    alone = fastlr.solve(X, y, l2=1.0, solver="dual-cd", n_jobs=n_jobs)
+    monkeypatch.setattr(replicas, "LEAST_ENTRIES", 1000)
+    first, second = (fastlr.solve(X, y, l2=1.0, solver="dual-cd", n_jobs=n_jobs) for _ in range(2))
+    tight = fastlr.solve(X, y, l2=1.0, solver="newton-cg", tol=1e-10)
+    assert first.converged
+    assert first.route == ("dual-cd",)
+    assert first.objective <= tight.objective * (1 + 1e-6)
+    assert (first.coef == second.coef).all()
+    assert (first.coef != alone.coef).any()

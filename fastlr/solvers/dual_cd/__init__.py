@@ -9,6 +9,6 @@ Progress is slow where q times the loss's curvature, the row's condition number,
 unpenalised intercept makes it infinite. So a proximal term also holds the coefficients near where
 they stood after the last epoch, which lowers q and leaves the optimum where it is.
 
-`solver` steers one problem, `epochs` runs the passes for one or several, and `kernels` has
-the loops.
+`solver` steers one problem, `epochs` runs the passes for one or several, `replicas` shares
+them among threads, and `kernels` has the loops.
 """

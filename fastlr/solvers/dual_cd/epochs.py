@@ -1,21 +1,26 @@
 """The passes of dual coordinate descent, for one problem or for several that share X."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from fastlr.matrix.layouts import Layout, n_entries, n_rows
+from fastlr.matrix.layouts import Layout, n_entries, n_rows, split_rows
 from fastlr.matrix.row_order import aligned, chunks, records
 from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.losses import Loss
+from fastlr.runtime import costs
 from fastlr.runtime.simd import LANES
+from fastlr.runtime.threads import Pool, thread_count
 from fastlr.runtime.types import Array
 from fastlr.solvers.dual_cd.kernels import N_FIELDS, WEIGHT, Slots, State, count_revisits, epoch
+from fastlr.solvers.dual_cd.replicas import Replicas
 
 SHORT_ROW = 40  # Up to this mean length, rows are visited a batch at a time.
 # A row's gain falls by a factor of e in this many visits per unit of its condition number.
 REVISIT_RATE = 0.45
 MAX_REVISITS = 1000  # of one row in one epoch
+SELDOM = 100  # Batches need so many visits in all for each visit to any one row.
 FEW_REVISITS, RECOUNT_EVERY = 0.01, 4  # If few rows need any, they are only counted now and then.
 
 
@@ -62,14 +67,18 @@ class Epochs:
             m,
             self.batch_size,
         )
-        self._slots = np.zeros((len(Slots._fields), LANES + 1, n))
+        self.replicas: Replicas | None = None
         self._counts_to_skip = 0
         self._free = list(range(m))
         self._order: Array | None = None
 
+    def replicate(self, counts: Array, pool: Pool, size: int) -> None:
+        """Share one problem's rows among threads. `counts` are those of each column's entries."""
+        self.replicas = Replicas(self._state.table, counts, pool, size)
+
     def join(self, offset: Array, cold: bool) -> Lane:
         """Return a lane of zeros. The caller fills in its steps and its records."""
-        table, steps, every_record, offsets, are_cold, _, m, _ = self._state
+        table, steps, every_record, offsets, are_cold, *_ = self._state
         p, n = self._free.pop(0), self._loss.n_outputs
         fields = 2 * n + N_FIELDS
         if len(offset):
@@ -84,24 +93,31 @@ class Epochs:
             lane.records[:] = 0
         self._free.append(lane.number)
 
-    def run(self, lanes: list[Lane]) -> Array:
+    def run(self, lanes: list[Lane], pool: Pool) -> Array:
         """Visit every row, then again those that gained most. Return the first visits' gains."""
         first = 2 * self._loss.n_outputs
         if self._order is None:
             weighted = np.any([lane.records[:, first + WEIGHT] for lane in lanes], axis=0)
             self._order = np.flatnonzero(weighted).astype(np.uint32)
         was_cold = self._state.cold.any()
-        gains = self._visit(self._order, self.batch_size)
+        self._shuffler.shuffle(self._order)
+        visit = partial(self._visit, self.batch_size)
+        gains = self.replicas.run(visit, self._order) if self.replicas else visit(self._order)
+        self._state.cold[:] = False
         if self._counts_to_skip:
             self._counts_to_skip -= 1
         elif not was_cold:
-            self._revisit(gains / len(self._order), len(self._order))
+            self._revisit(gains / len(self._order), len(self._order), pool)
         return gains[[lane.number for lane in lanes]]
 
-    def _revisit(self, mean_gains: Array, max_visits: int) -> None:
+    def _revisit(self, mean_gains: Array, max_visits: int, pool: Pool) -> None:
         records, first = self._state.records, 2 * self._loss.n_outputs
         counts = np.empty(len(records))
-        count_revisits(records, first, mean_gains, REVISIT_RATE, counts)
+
+        def count(rows: slice) -> None:
+            count_revisits(records[rows], first, mean_gains, REVISIT_RATE, counts[rows])
+
+        pool.map(count, split_rows(self.X, thread_count(pool.size, costs.ROW * len(records) / 2)))
         rows = np.flatnonzero(counts >= 1).astype(np.uint32)
         counts = np.minimum(counts[rows], MAX_REVISITS)
         counts *= min(max_visits / max(counts.sum(), 1), 1)
@@ -110,11 +126,17 @@ class Epochs:
             self._counts_to_skip = RECOUNT_EVERY - 1
         if len(schedule):
             # A row must seldom meet itself in a batch.
-            self._visit(schedule, self.batch_size if len(schedule) > 100 * counts.max() else 1)
+            batch_size = self.batch_size if len(schedule) > SELDOM * counts.max() else 1
+            self._visit(batch_size, self._shuffler.shuffle(schedule))
 
-    def _visit(self, rows: Array, batch_size: int) -> Array:
-        state = self._state._replace(batch_size=batch_size, gains=np.zeros(self._state.n_problems))
-        for chunk in chunks(self._shuffler.shuffle(rows), self.X, state.table.shape[1] // 2):
-            epoch(self.X, self._loss, chunk, state, self._slots)
-        state.cold[:] = False
-        return state.gains
+    def _visit(self, batch_size: int, rows: Array, replica: Array | None = None) -> Array:
+        """Return each problem's gain."""
+        # The gains are written for every row, so they get a cache line of their own.
+        gains = records(1, self._state.n_problems)[0, : self._state.n_problems]
+        state = self._state._replace(batch_size=batch_size, gains=gains)
+        if replica is not None:
+            state = state._replace(table=replica, steps=replica)
+        slots = np.zeros((len(Slots._fields), LANES + 1, self._loss.n_outputs))
+        for chunk in chunks(rows, self.X, max(state.table.shape[1] // 2, 1)):
+            epoch(self.X, self._loss, chunk, state, slots)
+        return gains

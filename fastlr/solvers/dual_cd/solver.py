@@ -16,9 +16,11 @@ from fastlr.objective.problem import Problem
 from fastlr.runtime import lanes
 from fastlr.runtime.lazy import lazy
 from fastlr.runtime.simd import LANES
+from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import TINY, Array
 from fastlr.solvers.dual_cd.epochs import Epochs, Lane, has_short_rows
 from fastlr.solvers.dual_cd.kernels import NORM, TARGET, WEIGHT, move_centre
+from fastlr.solvers.dual_cd.replicas import count_replicas
 
 RELAXATION = 0.75  # Understating q over-relaxes the ill-conditioned rows. It is stable above 0.5.
 WELL_CONDITIONED = 3.0  # Below this mean condition number, only the intercept gets a proximal term.
@@ -50,12 +52,12 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
     point = start
     try:
         lane.records[:, 2 * n + TARGET], lane.records[:, 2 * n + WEIGHT] = y, weights
-        proximal = _ProximalTerm(start, compact, lane, epochs.batch_size, is_held)
+        proximal = _ProximalTerm(start, compact, lane, epochs, is_held)
         if warm:
             proximal.resume(start)
         scores, value, last_gain = lane.records[:, :n], np.inf, np.inf
         for epoch in count(1):
-            gain = lanes.together(_run, id(epochs), (epochs, lane), patient=True)
+            gain = lanes.together(_run, id(epochs), (epochs, lane, problem.pool), patient=True)
             held, gap = proximal.move_centre(ahead=epoch >= FIRST_MOMENTUM_EPOCH)
             point = _LazyPoint(problem, proximal)
             renews = proximal.on_features and epoch in RENEW_AT
@@ -94,23 +96,29 @@ def _is_well_conditioned(start: Point) -> bool:
 
 def _epochs(problem: Problem, settings: Settings, is_held: bool) -> tuple[Compact, Epochs]:
     """Return the rows, and the epochs that this problem shares with other lanes, or its own."""
-    X, loss, by_columns = problem.samples.X, problem.loss, problem.data.by_columns
+    X, loss, pool = problem.samples.X, problem.loss, problem.pool
+    by_columns = problem.data.by_columns
     assert by_columns is not None
     has_offset, rounded = bool(len(problem.samples.offset)), settings.tol >= ROUGH_TOL
     alone = not lanes.in_lane() or X.is_dense()
     uniform = alone and loss.n_outputs == 1 and not (is_held or has_short_rows(X))
     uniform = uniform and not np.ptp(problem.penalty.l2[:-1])
     # Such a problem takes too few epochs to repay a copy.
-    compact = by_columns.uncopied() if uniform else by_columns.compact(rounded)
+    compact = by_columns.uncopied() if uniform else by_columns.compact(rounded, pool)
     dtype = np.float32 if rounded else np.float64
     make = partial(Epochs, compact.X, loss, 1 if alone else LANES, dtype, has_offset, settings.seed)
-    if alone:
-        return compact, make(uniform)
-    return compact, lanes.shared((id(compact), type(loss).__name__, has_offset), make)
+    if not alone:
+        return compact, lanes.shared((id(compact), type(loss).__name__, has_offset), make)
+    epochs = make(uniform)
+    # Updates that arrive late slow an ill-conditioned problem by more than threads gain.
+    if not is_held and epochs.batch_size > 1 and (size := count_replicas(compact.X, pool)) > 1:
+        epochs.replicate(by_columns.counts()[compact.features], pool, size)
+    return compact, epochs
 
 
-def _run(requests: list[tuple[Epochs, Lane]]) -> list[float]:
-    return requests[0][0].run([lane for _, lane in requests]).tolist()
+def _run(requests: list[tuple[Epochs, Lane, Pool]]) -> list[float]:
+    epochs, _, pool = requests[0]
+    return epochs.run([lane for _, lane, _ in requests], pool).tolist()
 
 
 def typical(values: Array) -> float:
@@ -145,12 +153,18 @@ class _ProximalTerm:
     """
 
     def __init__(
-        self, start: Point, compact: Compact, lane: Lane, batch_size: int, is_held: bool
+        self, start: Point, compact: Compact, lane: Lane, epochs: Epochs, is_held: bool
     ) -> None:
         problem = self._problem = start.problem
-        self._compact, self._lane, self._batch_size = compact, lane, batch_size
+        self._compact, self._lane = compact, lane
+        # How many updates of a feature are under way at once, in a batch and on the threads.
+        self._overlaps = epochs.replicas.overlaps if epochs.replicas else np.ones(1)
+        if epochs.batch_size > 1:
+            assert problem.data.by_columns is not None
+            densities = problem.data.by_columns.counts()[compact.features] / problem.n_rows
+            self._overlaps = self._overlaps * (1 + (epochs.batch_size - 1) * densities)
         self._l2 = problem.penalty.l2[compact.features]
-        self.on_features = is_held or batch_size > 1
+        self.on_features = is_held or epochs.batch_size > 1
         lane.w[-1] = start.table[-1]
         self._held = slice(None) if self.on_features else slice(-1, None)
         self._centre = lane.w[self._held].astype(np.float64, order="C")
@@ -175,7 +189,7 @@ class _ProximalTerm:
     def renew(self, curvatures: Array | None, share: float) -> None:
         """Hold each feature by this share of its curvature, which the rows' `curvatures` renew."""
         if curvatures is not None:
-            diagonal = self._compact.diagonal(mean_diagonals(curvatures))
+            diagonal = self._compact.diagonal(mean_diagonals(curvatures), self._problem.pool)
             common = COMMON * typical(diagonal)
             self._profile = diagonal**COMMON_POWER * common ** (1 - COMMON_POWER)
         self.share = share
@@ -184,20 +198,18 @@ class _ProximalTerm:
         self._set_strengths(strengths, self._norms(steps))
 
     def _norms(self, steps: Array) -> Array:
-        """Return each row's q. Features that the rows of a batch share count for each of them."""
-        if self._batch_size > 1:
-            steps = steps * (1 + (self._batch_size - 1) * self._compact.densities)
-        norms = self._compact.norms(steps)
+        """Return each row's q."""
+        norms = self._compact.norms(steps * self._overlaps, self._problem.pool)
         return np.where(self._problem.samples.weights > 0, norms, 0.0)
 
     def _set_strengths(self, strengths: Array, norms: Array) -> None:
         """Hold the intercept too, and move the coefficients to where the slopes now put them."""
         lane, n = self._lane, self._problem.shape[1]
         self._mean_norm = typical(norms)
-        step = INTERCEPT_SHARE * self._mean_norm / self._batch_size or 1.0
+        step = INTERCEPT_SHARE * self._mean_norm / self._overlaps[-1] or 1.0
         strengths[-1] = 1 / step
         lane.steps[-1] = step * self._problem.intercept
-        lane.records[:, 2 * n + NORM] = RELAXATION * (norms + self._batch_size * lane.steps[-1])
+        lane.records[:, 2 * n + NORM] = RELAXATION * (norms + self._overlaps[-1] * lane.steps[-1])
         if not self._fresh:
             l2, w = self._l2[self._held], lane.w[self._held]
             factors = (l2 + self._strengths) / (l2 + strengths)
