@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
     from fastlr.estimators.svm import LinearSVC
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "ElasticNet",
     "ElasticNetCV",

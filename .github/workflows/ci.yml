@@ -51,7 +51,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: pip install -e ".[test]" "${{ matrix.scikit-learn }}"
-      - run: pytest
+      - run: pytest -n auto
 
   oldest:
     name: oldest dependencies
@@ -64,7 +64,7 @@ jobs:
           python-version: "3.11"
       - run: pip install uv
       - run: uv pip install --system --resolution lowest-direct -e ".[test]"
-      - run: pytest
+      - run: pytest -n auto
 
   bounds:
     name: kernels with bounds checks
@@ -90,7 +90,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install -e ".[test]"
-      - run: pytest
+      - run: pytest -n auto
 
   wheel:
     runs-on: ubuntu-latest

@@ -21,4 +21,4 @@ jobs:
       - run: pip install -e ".[test]"
       - run: pip install --upgrade --pre numba llvmlite
       - run: pip show numba llvmlite
-      - run: pytest
+      - run: pytest -n auto

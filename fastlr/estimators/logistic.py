@@ -122,7 +122,8 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
     multi_class : {"multinomial", "ovr", "ovo"}
         For three or more classes: softmax, one against the rest, or a vote among pairs.
     solver : str
-        "auto" chooses by the data. "cd", "saga", "admm", "gd" and "sgd" take any penalty.
+        "auto" chooses by the data. "cd", "saga", "admm" and "gd" take any penalty, and "sgd"
+        any but `bounds`.
         "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1,
         `positive` nor `bounds`, and "dual-cd" also needs L2 on every feature. scikit-learn's
         "liblinear", "newton-cd", "newton-cd-gram", "svd", "cholesky", "lsqr" and "sparse_cg"

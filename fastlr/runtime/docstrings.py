@@ -42,7 +42,8 @@ class_weight : dict or "balanced"
 warm_start : bool
     Start from the current coefficients, if they still have the right shape.
 solver : str
-    "auto" chooses by the data. "cd", "saga", "admm", "gd" and "sgd" take any penalty.
+    "auto" chooses by the data. "cd", "saga", "admm" and "gd" take any penalty, and "sgd"
+    any but `bounds`.
     "newton-cholesky", "newton-cg", "lbfgs", "bfgs", "cg" and "sag" take neither L1,
     `positive` nor `bounds`, and "dual-cd" also needs L2 on every feature.
 tol : float

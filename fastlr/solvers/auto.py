@@ -36,7 +36,7 @@ FEW_PASSES, USUAL_PASSES, UNPENALISED_PASSES = 15, 100, 2000
 OVERHEAD = 2e6  # An iterative solver's Python takes about a millisecond, however small the data.
 PASSES_PER_EPOCH, PASSES_PER_GRADIENT = 8, 2  # in an iteration of `dual-cd`, and of `lbfgs`
 USUAL_EPOCHS = 30
-SCHUR_PASSES = 420  # in all, where the rare columns are well conditioned
+SCHUR_PASSES, WELL_CONDITIONED = 420, 4  # in all, up to this condition number of the rare columns
 SERIAL_SHARE = 0.2  # of that route's time on one thread
 MAX_ITERATIONS_LEFT = 200  # A first-order method that promises no earlier end is left.
 FIRST_FORECAST = 8  # It takes so many iterations to see a rate.
@@ -147,11 +147,9 @@ def _schur_beats_epochs(start: Point) -> bool:
     if not len(values):
         return False
     condition = curvature * np.median(np.square(values)) * problem.n_entries / problem.n_rows
-    passes = (
-        SCHUR_PASSES
-        * math.sqrt(max(condition / 4, 1))
-        / (2 if problem.loss.constant_hessian else 1)
-    )
+    passes = SCHUR_PASSES * math.sqrt(max(condition / WELL_CONDITIONED, 1))
+    if problem.loss.constant_hessian:  # One factorisation and one solve are then enough.
+        passes /= 2
     passes *= SERIAL_SHARE + (1 - SERIAL_SHARE) / problem.pool.size
     return bool(passes < USUAL_EPOCHS * PASSES_PER_EPOCH)
 

@@ -46,6 +46,12 @@ NEGLIGIBLE = 1e-4  # See `ColumnSubproblem`.
 # within the goal, then they are losing too many digits.
 MAX_GRAMS, MAX_IDLE_GRAMS = 40, 3
 FAR = 200  # A gain of this many times the goal will be followed by tighter, slower subproblems.
+SLOWING, EASING = 2.5, 0.5  # the passes of the next subproblem over the last's, if far and if not
+FACTORED_STEPS = 4  # With factorisations the fit would end in about so many more iterations.
+# Damping grows by this factor after a cut step. It then falls by this factor, by its square and so
+# on, and is dropped in the end.
+DAMPING_FACTOR, MAX_RELIEF = 4, 4**4
+SLOW_GAIN, NEAR, PRUNING_FACTOR = 0.25, 0.1, 100  # See `_learn`.
 
 
 def cd(start: Point, settings: Settings, kind: type[Subproblem] | None = None) -> Iterator[Iterate]:
@@ -92,12 +98,12 @@ class _ProximalNewton:
     def _adapt_damping(self, cut: bool) -> None:
         """A cut step loses the model's zeros, so the next few models are damped, ever less."""
         if cut:
-            self._damping = min(4 * self._damping, 1.0) or self._last_damping
+            self._damping = min(DAMPING_FACTOR * self._damping, 1.0) or self._last_damping
             self._relief = 1.0
         elif self._damping:
             self._last_damping = self._damping
-            self._relief *= 4
-            self._damping = self._damping / self._relief if self._relief < 4**4 else 0.0
+            self._relief *= DAMPING_FACTOR
+            self._damping = self._damping / self._relief if self._relief < MAX_RELIEF else 0.0
 
     def _subproblem(self, point: Point, working_set: Array) -> Subproblem:
         kind, max_passes = (self._kind, math.inf) if self._kind else self._cheapest(working_set)
@@ -137,8 +143,9 @@ class _ProximalNewton:
 
     def _learn(self, model: Subproblem, gain: float) -> None:
         """Note what a subproblem took to minimise, and its `gain` as a multiple of the goal."""
-        if self._last_gain / 4 < gain < 0.1:  # The end is slow, perhaps for the dropped entries.
-            self._negligible /= 100
+        # If gains shrink slowly near the end, the dropped entries may be the cause.
+        if SLOW_GAIN * self._last_gain < gain < NEAR:
+            self._negligible /= PRUNING_FACTOR
         self._last_gain = gain
         if isinstance(model, GramSubproblem):
             self._n_grams += 1
@@ -151,5 +158,5 @@ class _ProximalNewton:
             self._all_passes += model.passes
             self._last_passes = model.passes
             slowing = gain > FAR and model.passes > USUAL_PASSES
-            coming = model.passes * (2.5 if slowing else 0.5)
-            self._forecast = max(self._forecast, coming, self._all_passes / 4)
+            coming = model.passes * (SLOWING if slowing else EASING)
+            self._forecast = max(self._forecast, coming, self._all_passes / FACTORED_STEPS)

@@ -18,9 +18,8 @@ from fastlr.solvers.cd.columns import RowTerms, sweep_columns
 from fastlr.solvers.cd.gram import sweep_gram
 from fastlr.solvers.cd.subproblem import IterativeSubproblem
 
-FIRST_SWEEPS = (
-    10  # Sweeps of the head are far cheaper than changes to its factor, so they go first.
-)
+# Sweeps of the head are far cheaper than changes to its factor, so they go first.
+FIRST_SWEEPS = 10
 
 
 class SchurSubproblem(IterativeSubproblem):
