@@ -46,7 +46,8 @@ def _container_limits() -> Iterator[int]:
 
 
 def fits(n_floats: float) -> bool:
-    return 8 * n_floats < SURELY_FITS or 8 * n_floats < limit()
+    size = 8 * n_floats  # The limit is read from files, so it is asked for last.
+    return size < SURELY_FITS or (size < installed() and size < limit())
 
 
 def require(n_floats: float, purpose: str, advice: str = "") -> None:

@@ -18,11 +18,16 @@ from fastlr.matrix.rows import walk
 from fastlr.objective.hessian import row_diagonals
 from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
+from fastlr.runtime import costs
 from fastlr.runtime.jit import inline, kernel
+from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import TINY, Array
 from fastlr.solvers.cd.subproblem import IterativeSubproblem, update
 
 PRUNING_PASSES = 6  # what it costs to copy the columns without their negligible entries
+# A support with so few rows for each coefficient is slow to find. Rare columns are the ones that
+# enter and leave it, so those that hold this share of the entries then get so many extra sweeps.
+FEW_ROWS, RARE_SHARE, RARE_SWEEPS = 6, 0.15, 3
 LEAST_BUDGET = 24  # Fewer passes would not get one linear solve under way.
 
 
@@ -77,6 +82,21 @@ class ColumnSubproblem(IterativeSubproblem):
 
     def sweep(self, order: Array) -> float:
         self.passes += 2
+        gain = self._sweep(order)
+        if FEW_ROWS * np.count_nonzero(self.x) > self.point.problem.n_rows:
+            rare = order[self._is_rare[order]]
+            if 2 * len(rare) > len(order):  # Otherwise the columns are all much alike.
+                gain += sum(self._sweep(rare) for _ in range(RARE_SWEEPS))
+        return gain
+
+    @lazy
+    def _is_rare(self) -> Array:
+        work = self._columns.counts + 2 * costs.COLUMN
+        rising = np.sort(work)
+        n_rare = np.searchsorted(np.cumsum(rising), RARE_SHARE * self._columns.cost)
+        return work < rising[n_rare]
+
+    def _sweep(self, order: Array) -> float:
         at = self.penalty, self.x, self.initial_gradient
         columns, rows = self._columns.columns, self._rows
         if not self._centred:
