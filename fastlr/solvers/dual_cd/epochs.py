@@ -16,7 +16,9 @@ from fastlr.runtime.types import Array
 from fastlr.solvers.dual_cd.kernels import N_FIELDS, WEIGHT, Slots, State, count_revisits, epoch
 from fastlr.solvers.dual_cd.replicas import Replicas
 
-SHORT_ROW = 40  # Up to this mean length, rows are visited a batch at a time.
+# Up to this mean length, rows are visited a batch at a time. With so many entries that an epoch
+# waits on memory, that pays for rows of twice the length.
+SHORT_ROW, MANY_ENTRIES = 20, 10_000_000
 # A row's gain falls by a factor of e in this many visits per unit of its condition number.
 REVISIT_RATE = 0.45
 MAX_REVISITS = 1000  # of one row in one epoch
@@ -34,7 +36,8 @@ class Lane(NamedTuple):
 
 
 def has_short_rows(X: Layout) -> bool:
-    return n_entries(X) <= SHORT_ROW * n_rows(X) and not X.is_dense()
+    longest = SHORT_ROW * (2 if n_entries(X) >= MANY_ENTRIES else 1)
+    return n_entries(X) <= longest * n_rows(X) and not X.is_dense()
 
 
 class Epochs:
