@@ -19,10 +19,9 @@ from fastlr.matrix.layouts import (
     frozen,
     n_entries,
     n_rows,
-    slice_rows,
+    row_parts,
     span,
     sparse_rows,
-    split_rows,
 )
 from fastlr.matrix.products import BLAS_WIDTH, BLOCK_ENTRIES, multiply, multiply_transposed
 from fastlr.matrix.rows import dot_row
@@ -146,8 +145,7 @@ def _by_shares(X: Layout, product: Callable[[Layout], Array], n_jobs: int | None
     if n_threads == 1:
         return product(X)
     with open_pool(n_threads) as pool:
-        shares = [slice_rows(X, rows) for rows in split_rows(X, n_threads)]
-        return np.concatenate(pool.map(product, shares))
+        return np.concatenate(pool.map(product, row_parts(X, n_threads)))
 
 
 def _row_product(X: Layout, table: Array) -> Array:

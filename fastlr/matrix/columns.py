@@ -16,6 +16,7 @@ from fastlr.matrix.layouts import (
     frozen,
     n_entries,
     n_rows,
+    row_parts,
     slice_rows,
     span,
     sparse_rows,
@@ -116,7 +117,7 @@ class Compact:
         if scales[:-1].min() == scales[:-1].max():
             return self._plain_norms * scales[0]
         if not lanes.in_lane():
-            parts = [slice_rows(self.X, rows) for rows in split_rows(self.X, pool.size)]
+            parts = row_parts(self.X, pool.size)
             return np.concatenate(pool.map(lambda part: row_norms(part, scales), parts))
         return multiply(self._squares, np.append(scales[:-1], 0)[:, None])[:, 0]
 
@@ -161,7 +162,7 @@ class ByColumns:
     def counts(self, pool: Pool | None = None) -> Array:
         if self._counts is None:
             X, pool = self._X, pool or Pool()
-            parts = [slice_rows(X, rows) for rows in split_rows(X, pool.size)]
+            parts = row_parts(X, pool.size)
             counts = np.sum(pool.map(column_counts, parts), axis=0, dtype=np.uint32)
             self._counts = np.append(counts, np.uint32(n_rows(X)))
         return self._counts

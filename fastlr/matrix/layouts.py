@@ -172,6 +172,11 @@ def split_rows(X: Layout, parts: int) -> list[slice]:
     return [slice(start, stop) for start, stop in zip([0, *cuts], [*cuts, n], strict=True)]
 
 
+def row_parts(X: Layout, parts: int) -> list[Layout]:
+    """Return views of the runs that `split_rows` cuts."""
+    return [slice_rows(X, rows) for rows in split_rows(X, parts)]
+
+
 def to_scipy(X: Layout) -> Any:
     """Return the matrix as an array or a `csr_array`, sharing its values."""
     if isinstance(X, DenseRows):
