@@ -70,14 +70,19 @@ class ColumnSubset:
             total += other
         return total
 
+    def copied(self) -> Layout:
+        """Return a copy as a matrix of its own, with a row for each column."""
+        _, features, classes = self.columns
+        weights = np.ones((classes.max(initial=0) + 1, self.columns.packed.n_columns))
+        return self.pruned(weights, np.zeros(len(features))).columns.packed
+
     def by_rows(self) -> Layout:
-        """Return a copy as a matrix of its own."""
-        n_rows, nothing = self.columns.packed.n_columns, np.zeros(len(self.counts))
-        copy = self.pruned(np.ones(n_rows), nothing).columns.packed
-        return slice_rows(ByColumns(copy).exact(self._pool), slice(0, n_rows))
+        """Return the transpose of that."""
+        transposed = ByColumns(self.copied()).exact(self._pool)
+        return slice_rows(transposed, slice(0, self.columns.packed.n_columns))
 
     def pruned(self, weights: Array, limits: Array) -> "ColumnSubset":
-        """Return a copy without the entries whose weighted square is below their column's limit."""
+        """Return a copy without the entries whose square times the table's is below a limit."""
         packed, features, classes = self.columns
         assert not isinstance(packed, DenseRows)
         indptr, indices = (
@@ -165,11 +170,12 @@ def _prune(
     size = np.uint64(0)
     for place in range(len(limits)):
         j, limit = columns.features[place], limits[place]
+        own = weights[columns.classes[place]]
         start, stop = span(columns.packed, j)
         for k in range(start, stop):
             i, x = entry(columns.packed, j, k)
             indices[size] = i
             if values is not None:
                 values[size] = x
-            size += np.uint64(weights[i] * x * x >= limit)
+            size += np.uint64(own[i] * x * x >= limit)
         indptr[place + 1] = size

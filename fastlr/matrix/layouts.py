@@ -184,7 +184,8 @@ def to_scipy(X: Layout) -> Any:
     stored = slice(int(X.indptr[0]), int(X.indptr[-1]))
     values = X.values[stored] if isinstance(X, CsrRows) else np.ones(n_entries(X))
     indices, indptr = (
-        a.view(f"i{a.itemsize}") for a in (X.indices[stored], X.indptr - X.indptr[0])
+        a.view(f"i{a.itemsize}") if a.itemsize > 2 else a.astype(np.int32)
+        for a in (X.indices[stored], X.indptr - X.indptr[0])
     )
     return sp.csr_array((values, indices, indptr), shape=(n_rows(X), X.n_columns))
 

@@ -146,6 +146,10 @@ class Point:
     def damped(self, share: float) -> "Point":
         """Add this share of the largest curvature to each row's, as Levenberg and Marquardt do."""
         scored = self.scored.apply(_damp, self.problem.loss, share / self.problem.shape[1])
+        return self.with_curvatures(scored)
+
+    def with_curvatures(self, scored: Shards) -> "Point":
+        """Return this point with rows that differ from its own in their curvatures alone."""
         known = {"value": self.value, "loss_gradient": self.loss_gradient}
         return Point(self.problem, self.table, scored=scored, **known)
 

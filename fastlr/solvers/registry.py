@@ -111,7 +111,12 @@ def _then(first: Solver, name: str, *needs: Need) -> Method:
     return Method(partial(chain, [("", first), (name, finish)]), 500, (LOCAL, *needs))
 
 
-_CD_NEEDS = {"cd/schur": (SPARSE,), "cd/columns": (LOCAL,), "cd/sparse-cholesky": (SHORT_ROWS,)}
+_CD_NEEDS = {
+    "cd/schur": (SPARSE,),
+    "cd/columns": (LOCAL,),
+    "cd/rare-block": (LOCAL,),
+    "cd/sparse-cholesky": (SHORT_ROWS,),
+}
 
 # The ways of a solver that it chooses among by cost. Each can be asked for by name.
 ROUTES = {

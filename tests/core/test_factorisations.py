@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 import fastlr
 from fastlr.linalg import active_set
 from fastlr.linalg.low_rank import MAX_DOMINANCE, DiagonalPlusLowRank
+from fastlr.linalg.sparse_block import SparseBlock
 from fastlr.linalg.sparse_cholesky import SparseCholesky
-from fastlr.matrix.column_subset import exact_columns
+from fastlr.matrix.column_subset import exact_columns, packed_columns
 from fastlr.matrix.columns import ByColumns
 from fastlr.objective.penalty import Penalty
 from fastlr.runtime.threads import Pool
@@ -94,7 +95,9 @@ def test_weak_l2_on_one_hot_data_is_factored_and_optimal(loss, intercept):
     assert Reference(X, y, loss, **options).error(fit.coef, fit.intercept) <= 1e-6
 
 
-@pytest.mark.parametrize("route", ["cd/columns", "cd/sparse-cholesky", "cd/matrix-free", "cd/qr"])
+@pytest.mark.parametrize(
+    "route", ["cd/columns", "cd/rare-block", "cd/sparse-cholesky", "cd/matrix-free", "cd/qr"]
+)
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"l2": 1e-5}, {"positive": True}])
 def test_weak_l1_on_one_hot_data_is_optimal(options, route):
     X, rng = one_hot(3, n=150, sizes=(50, 20, 4))
@@ -104,3 +107,38 @@ def test_weak_l1_on_one_hot_data_is_optimal(options, route):
     assert fit.route == (route,)
     assert fit.converged
     assert Reference(X, y, **options).error(fit.coef, fit.intercept) <= 1e-6
+
+
+@pytest.mark.parametrize("n_classes", [1, 4])
+@pytest.mark.parametrize("valued", [False, True])
+def test_a_sparse_block_solves_with_the_hessian(valued, n_classes):
+    X, rng = one_hot(5, valued=valued)
+    features, classes = rng.permutation(X.shape[1])[:60], rng.integers(n_classes, size=60)
+    curvatures, ridge = rng.random((n_classes, X.shape[0])), rng.random(60) + 0.01
+    subset = exact_columns(ByColumns(fastlr.prepare(X).layout), Pool()).take(features, classes)
+    matrix = np.diag(ridge)
+    for row, own in zip(X.toarray()[:, features], curvatures.T, strict=True):
+        hessian = np.diag(own) - (n_classes > 1) * np.outer(own, own) / own.sum()
+        matrix += np.outer(row, row) * hessian[np.ix_(classes, classes)]
+    right = rng.normal(size=60)
+    solution = SparseBlock(subset, curvatures, ridge).solve(right)
+    assert_allclose(solution, np.linalg.solve(matrix, right), rtol=1e-5, atol=1e-6)
+
+
+def test_a_sparse_block_takes_row_numbers_that_fill_sixteen_bits():
+    X = sp.csr_array(([2.0, 3.0, 1.0], ([5, 60_000, 60_000], [0, 0, 1])), shape=(60_001, 2))
+    source = ByColumns(fastlr.prepare(X).layout)
+    subset = packed_columns(source, np.arange(2), np.zeros(2, int), Pool())
+    block = SparseBlock(subset, np.ones((1, 60_001)), np.zeros(2))
+    assert_allclose(block.solve(np.array([16.0, 4.0])), [1, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "softmax"])
+def test_weak_l1_on_counts_with_a_few_huge_rows_is_optimal(loss):
+    rng = np.random.default_rng(0)
+    lengths = np.where(np.arange(60) < 3, 300.0, 1.0)[:, None]
+    X = sp.csr_array(rng.poisson(lengths * 3 / np.arange(1, 61)).astype(float))
+    y = draw_targets(X / lengths, loss, rng)
+    fit = fastlr.solve(X, y, loss, l1=0.02, l2=0.0, solver="cd/rare-block")
+    assert fit.converged
+    assert Reference(X, y, loss, l1=0.02, l2=0.0).error(fit.coef, fit.intercept) <= 1e-6

@@ -64,14 +64,14 @@ class ColumnSubproblem(IterativeSubproblem):
 
         diagonals = self._diagonals = np.ascontiguousarray(row_diagonals(by_row).T)
         source, pool = point.problem.data.by_columns, point.problem.pool
-        self._columns = packed_columns(source, self.features, self.classes, pool)
-        sums, self.diagonal = self._columns.dots(diagonals, squares=True)
-        if expected > PRUNING_PASSES and len(curvatures) == 1 and not self._columns.is_dense:
-            flat = np.count_nonzero(curvatures < negligible * curvatures.mean()) / len(by_row)
+        self.columns = packed_columns(source, self.features, self.classes, pool)
+        sums, self.diagonal = self.columns.dots(diagonals, squares=True)
+        if expected > PRUNING_PASSES and not self.columns.is_dense:
+            flat = np.count_nonzero(diagonals < negligible * diagonals.mean()) / diagonals.size
             if expected * flat > PRUNING_PASSES:
-                limits = negligible * self.diagonal / self._columns.counts * ~self.is_intercept
-                self._columns = self._columns.pruned(curvatures[0], limits)
-                [sums] = self._columns.dots(diagonals)
+                limits = negligible * self.diagonal / self.columns.counts * ~self.is_intercept
+                self.columns = self.columns.pruned(diagonals, limits)
+                [sums] = self.columns.dots(diagonals)
         self._totals = diagonals.sum(axis=1) + TINY
         self._means = sums / self._totals[self.classes]
         self._spreads = np.maximum(self.diagonal - self._means * sums, 1e-6 * self.diagonal)
@@ -79,6 +79,11 @@ class ColumnSubproblem(IterativeSubproblem):
 
     def is_exhausted(self) -> bool:
         return self.passes > self._budget
+
+    def effective_rows(self) -> float:
+        """Return Kish's count of the rows, with their curvatures for weights."""
+        by_row = self._diagonals.sum(axis=0)
+        return float(by_row.sum() ** 2 / (by_row @ by_row + TINY))
 
     def sweep(self, order: Array) -> float:
         self.passes += 2
@@ -91,14 +96,14 @@ class ColumnSubproblem(IterativeSubproblem):
 
     @lazy
     def _is_rare(self) -> Array:
-        work = self._columns.counts + 2 * costs.COLUMN
+        work = self.columns.counts + 2 * costs.COLUMN
         rising = np.sort(work)
-        n_rare = np.searchsorted(np.cumsum(rising), RARE_SHARE * self._columns.cost)
+        n_rare = np.searchsorted(np.cumsum(rising), RARE_SHARE * self.columns.cost)
         return work < rising[n_rare]
 
     def _sweep(self, order: Array) -> float:
         at = self.penalty, self.x, self.initial_gradient
-        columns, rows = self._columns.columns, self._rows
+        columns, rows = self.columns.columns, self._rows
         if not self._centred:
             return sweep_columns(*at, order, columns, rows, self.diagonal, self._means, 0.0, 0.0)[0]
         # The intercept is the last coordinate. It follows every other one, and is applied once.
@@ -113,16 +118,20 @@ class ColumnSubproblem(IterativeSubproblem):
         return gain + total * shift**2 / 2
 
     def gradient(self) -> Array:
-        return self.initial_gradient + self._slopes(self._columns, self._rows.curved)
+        return self.initial_gradient + self._slopes(self.columns, self._rows.curved)
 
     def operators(self, indices: Array, ridge: Array) -> tuple[Operator, Operator]:
-        subset, spreads = self._columns.take(indices), self._spreads[indices] + ridge
+        subset = self.columns.take(indices)
+        precondition = self._preconditioner(indices, ridge)
+        return lambda d: self._slopes(subset, self._curved(subset, d)), precondition
+
+    def _preconditioner(self, indices: Array, ridge: Array) -> Operator:
+        columns, spreads = self.columns.take(indices).columns, self._spreads[indices] + ridge
         means = (self._means * np.sqrt(self._totals)[self.classes])[indices]
-        preconditioner = DiagonalPlusLowRank(subset.columns, self._diagonals, spreads, means)
-        return lambda d: self._slopes(subset, self._curved(subset, d)), preconditioner.solve
+        return DiagonalPlusLowRank(columns, self._diagonals, spreads, means).solve
 
     def try_move(self, indices: Array, target: Array, slopes: Array) -> bool:
-        subset, ridge = self._columns.take(indices), self.penalty.l2[indices]
+        subset, ridge = self.columns.take(indices), self.penalty.l2[indices]
         move = target - self.x[indices]
         change = self._curved(subset, move)
         curvature = np.vdot(self._couple(change), change / (self._rows.curvatures + TINY))

@@ -18,9 +18,11 @@ from fastlr.objective.point import Point
 from fastlr.runtime import costs
 from fastlr.runtime.types import Array
 from fastlr.solvers.cd.columns import ColumnSubproblem
+from fastlr.solvers.cd.damping import choose_damping
 from fastlr.solvers.cd.gram import GramSubproblem
 from fastlr.solvers.cd.matrix_free import MatrixFreeSubproblem
 from fastlr.solvers.cd.qr import QrSubproblem
+from fastlr.solvers.cd.rare_block import RareBlockSubproblem, rare_block_pays
 from fastlr.solvers.cd.schur import SchurSubproblem
 from fastlr.solvers.cd.sparse_cholesky import SparseCholeskySubproblem
 from fastlr.solvers.cd.subproblem import Subproblem
@@ -34,10 +36,10 @@ SUBPROBLEMS = (
     MatrixFreeSubproblem,
     QrSubproblem,
     SchurSubproblem,
+    RareBlockSubproblem,
 )
 
 LAST_GAIN = 1e-10  # An exact step that gains this share of the objective leaves about its square.
-FIRST_DAMPING = 0.05  # as a share of the most curvature that a row can have
 USUAL_PASSES = 20.0  # over the columns of one subproblem
 SPARSE_FACTORISATIONS = 2  # in one subproblem
 MAX_CLUSTER_SIDE = 2000  # Sending a larger Gram matrix from each block takes as long as iterating.
@@ -48,9 +50,6 @@ MAX_GRAMS, MAX_IDLE_GRAMS = 40, 3
 FAR = 200  # A gain of this many times the goal will be followed by tighter, slower subproblems.
 SLOWING, EASING = 2.5, 0.5  # the passes of the next subproblem over the last's, if far and if not
 FACTORED_STEPS = 4  # With factorisations the fit would end in about so many more iterations.
-# Damping grows by this factor after a cut step. It then falls by this factor, by its square and so
-# on, and is dropped in the end.
-DAMPING_FACTOR, MAX_RELIEF = 4, 4**4
 SLOW_GAIN, NEAR, PRUNING_FACTOR = 0.25, 0.1, 100  # See `_learn`.
 
 
@@ -66,8 +65,9 @@ class _ProximalNewton:
         self._shares = curvature_shares(start.problem, settings.tol)
         shuffle = Shuffler(settings.seed).shuffle
         self._arrange = shuffle if settings.selection == "random" else np.asarray
-        self._damping, self._last_damping, self._relief = 0.0, FIRST_DAMPING, 1.0
+        self._damp = choose_damping(start.problem)
         self._may_be_sparse = suits_sparse_cholesky(start.problem)
+        self._iterative = SchurSubproblem if schur_pays(start.problem) else ColumnSubproblem
         self._forecast = USUAL_PASSES  # for the next subproblem on columns
         self._all_passes = self._last_passes = self._n_grams = self._n_idle_grams = 0
         self._negligible, self._last_gain = NEGLIGIBLE, math.inf
@@ -75,11 +75,8 @@ class _ProximalNewton:
     def minimise(self, point: Point, last: Move) -> Step:
         problem, exact_model = self._problem, self._problem.loss.constant_hessian
         point.evaluate("value", "loss_gradient")
-        self._adapt_damping(cut=last.length < 1 and not exact_model)
         working_set = choose(point, self._cautious)
-        model = self._subproblem(
-            point.damped(self._damping) if self._damping else point, working_set
-        )
+        model = self._subproblem(self._damp(point, last), working_set)
         goal = self._settings.tol * point.value / 2
         decrease, remaining = model.minimise(self._arrange, goal, self._shares)
         self._learn(model, decrease / goal if goal else math.inf)
@@ -94,16 +91,6 @@ class _ProximalNewton:
         cheap = isinstance(model, GramSubproblem) and self._forecast == USUAL_PASSES
         cheap &= problem.has_unpenalised or decrease > LAST_GAIN * point.value
         return Step(direction, max(decrease, 0.0), remaining, cheap, route=model.route)
-
-    def _adapt_damping(self, cut: bool) -> None:
-        """A cut step loses the model's zeros, so the next few models are damped, ever less."""
-        if cut:
-            self._damping = min(DAMPING_FACTOR * self._damping, 1.0) or self._last_damping
-            self._relief = 1.0
-        elif self._damping:
-            self._last_damping = self._damping
-            self._relief *= DAMPING_FACTOR
-            self._damping = self._damping / self._relief if self._relief < MAX_RELIEF else 0.0
 
     def _subproblem(self, point: Point, working_set: Array) -> Subproblem:
         kind, max_passes = (self._kind, math.inf) if self._kind else self._cheapest(working_set)
@@ -134,8 +121,7 @@ class _ProximalNewton:
         if self._may_be_sparse:
             sparse = SPARSE_FACTORISATIONS * sparse_cholesky_cost(counts[features], problem.n_rows)
         if not costs.should_factor(min(dense, sparse), self._forecast * one_pass):
-            kind = SchurSubproblem if schur_pays(problem) else ColumnSubproblem
-            return kind, 2 * min(dense, sparse) / one_pass
+            return self._iterative, 2 * min(dense, sparse) / one_pass
         return (
             GramSubproblem if dense <= sparse else SparseCholeskySubproblem,
             2 * sparse / one_pass,
@@ -155,6 +141,8 @@ class _ProximalNewton:
         elif isinstance(model, SparseCholeskySubproblem):
             self._may_be_sparse = not model.failed
         elif isinstance(model, ColumnSubproblem | SchurSubproblem):
+            if isinstance(model, ColumnSubproblem) and rare_block_pays(model):
+                self._iterative = RareBlockSubproblem
             self._all_passes += model.passes
             self._last_passes = model.passes
             slowing = gain > FAR and model.passes > USUAL_PASSES

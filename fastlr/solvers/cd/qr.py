@@ -5,8 +5,8 @@ import numpy as np
 from fastlr.linalg.cholesky import HessianFactor
 from fastlr.objective.penalty import Support
 from fastlr.runtime.types import Array
+from fastlr.solvers.cd.breakpoints import first_breakpoint
 from fastlr.solvers.cd.matrix_free import MatrixFreeSubproblem
-from fastlr.solvers.cd.subproblem import first_breakpoint
 
 ROUNDING = 1e-6  # A smaller share of the slopes in the null space may be its own error.
 

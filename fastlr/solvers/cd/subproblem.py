@@ -18,6 +18,7 @@ from fastlr.objective.penalty import Penalty, Support, prox
 from fastlr.objective.point import Point
 from fastlr.runtime.jit import inline
 from fastlr.runtime.types import TINY, Array
+from fastlr.solvers.cd.breakpoints import first_breakpoint
 
 MAX_ROUNDS = 8  # Each is some sweeps and a linear solve.
 MAX_SWEEPS = 4  # in one round
@@ -161,16 +162,3 @@ class IterativeSubproblem(Subproblem):
                 break
         if not self.try_move(indices, np.clip(x + step, low, high), slopes):
             self.try_move(indices, first_breakpoint(x, step, support)[0], slopes)
-
-
-def first_breakpoint(x: Array, step: Array, support: Support) -> tuple[Array, int]:
-    """Go along `step` as far as a breakpoint. Return the point, and which one stopped it, or -1."""
-    ends = np.clip(x + step, support.low, support.high)
-    blocked = np.flatnonzero(ends != x + step)
-    if not len(blocked):
-        return ends, -1
-    lengths = (ends - x)[blocked] / step[blocked]
-    first = int(blocked[lengths.argmin()])
-    x = np.clip(x + lengths.min() * step, support.low, support.high)
-    x[first] = ends[first]
-    return x, first
