@@ -161,13 +161,27 @@ class Search(SplitData):
     def _descend(self, done: int) -> bool:
         """Fit a count's grid from this place on. Return whether the score turned, which ends it."""
         while done < self.grid.shape[1]:
-            places = np.arange(done, min(done + self.stride, self.grid.shape[1]))
+            places = np.arange(done, min(done + self._round_size(done), self.grid.shape[1]))
             self._fit_places(places)
             self._forget_losers()
             done += len(places)
             if self.may_stop and (self._ends_at(done) or self._ends_at_probe(done)):
                 return True
         return False
+
+    def _round_size(self, done: int) -> int:
+        """Under L2 two strengths cost little more than one, so take both if both are likely due."""
+        if self.stride > 1 or self.ratios.any() or not self.may_stop:
+            return self.stride
+        if done < 3:
+            return 2
+        earlier, latest = self._last_gains(done)
+        return 2 if (2 * latest > np.maximum(earlier, 0)).all() else 1
+
+    def _last_gains(self, done: int) -> Array:
+        """Return how much the mean held-out loss fell in each of the last two steps."""
+        means, _ = cv.mean_and_error(-self.trials["loss"][..., done - 3 : done])
+        return np.diff(means).T
 
     def _ends_at(self, done: int) -> bool:
         if has_turned := self._has_turned(done):
@@ -183,8 +197,7 @@ class Search(SplitData):
         if not (3 <= done < self.grid.shape[1] and self.ratios.any()):
             return False
         decades = np.abs(np.log10(self.grid[:, done] / self.grid[:, done - 1]))
-        means, _ = cv.mean_and_error(-self.trials["loss"][..., done - 3 : done])
-        earlier, latest = np.diff(means).T
+        earlier, latest = self._last_gains(done)
         if not ((decades > 2 * PROBE) & (latest < earlier)).all():
             return False
         whole = self.grid, self.trials

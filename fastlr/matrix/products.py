@@ -23,10 +23,11 @@ from fastlr.matrix.layouts import (
     to_dense,
     to_scipy,
 )
+from fastlr.matrix.narrow import MAX_WIDTH, narrow_product, padded
 from fastlr.matrix.rows import add_row, add_scaled, dot_row, following, prefetch_coefficients
 from fastlr.runtime import costs, lanes
 from fastlr.runtime.jit import CHUNK_ENTRIES, inline, kernel
-from fastlr.runtime.simd import LANES
+from fastlr.runtime.simd import LANES, aligned
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
@@ -58,14 +59,18 @@ def _side_by_side(requests: list[tuple[Any, Layout, Array]]) -> list[Array]:
     (product, X, _), tables = requests[0], [table for _, _, table in requests]
     if len(tables) < (2 if X.is_dense() else 3):
         return [product(X, table) for table in tables]
-    joined = np.zeros((len(tables[0]), len(tables) if X.is_dense() else LANES))
+    joined = aligned(len(tables[0]), len(tables) if X.is_dense() else LANES, np.float64)
     joined[:, : len(tables)] = np.array(tables)[:, :, 0].T
     return list(product(X, joined).T[: len(tables), :, None].copy())
 
 
 def _product(X: Layout, table: Array) -> Array:
     out = np.empty((n_rows(X), table.shape[1]))
-    if suits_blas(X, table):
+    if _is_narrow(X, table):
+        coefficients = padded(table[:-1])
+        for rows, block in dense_blocks(X):
+            np.add(narrow_product(block, coefficients)[:, : out.shape[1]], table[-1], out=out[rows])
+    elif suits_blas(X, table):
         coefficients = table[:-1].astype(np.float32) if isinstance(X, RoundedRows) else table[:-1]
         for rows, block in dense_blocks(X):
             np.add(block @ coefficients, table[-1], out=out[rows])
@@ -77,8 +82,12 @@ def _product(X: Layout, table: Array) -> Array:
 
 
 def _transposed_product(X: Layout, factors: Array) -> Array:
-    out = np.zeros((X.n_columns + 1, factors.shape[1]))
-    if suits_blas(X, factors):
+    shape = X.n_columns + 1, factors.shape[1]
+    out = np.zeros(shape) if shape[1] % LANES else aligned(*shape, np.float64)
+    if _is_narrow(X, factors):
+        for rows, block in dense_blocks(X):
+            out[:-1] += narrow_product(block.T, padded(factors[rows]))[:, : out.shape[1]]
+    elif suits_blas(X, factors):
         for rows, block in dense_blocks(X):
             out[:-1] += block.T @ factors[rows].astype(block.dtype, copy=False)
     elif isinstance(X, DenseRows):
@@ -179,6 +188,10 @@ def gram_cost(X: Layout) -> float:
 def suits_blas(X: Layout, table: Array) -> bool:
     least = ROUNDED_BLAS_WIDTH if isinstance(X, RoundedRows) else BLAS_WIDTH
     return isinstance(X, DenseRows) and table.shape[1] > least
+
+
+def _is_narrow(X: Layout, table: Array) -> bool:
+    return isinstance(X, RoundedRows) and ROUNDED_BLAS_WIDTH < table.shape[1] <= MAX_WIDTH
 
 
 def dense_blocks(X: Layout) -> Iterator[tuple[slice, Array]]:

@@ -5,22 +5,13 @@ import numpy as np
 from fastlr.matrix.layouts import Layout, n_entries, prefetch_span
 from fastlr.matrix.rows import prefetch_row
 from fastlr.runtime.jit import CHUNK_ENTRIES, inline, prefetch
+from fastlr.runtime.simd import CACHE_LINE, aligned
 from fastlr.runtime.types import Array
-
-CACHE_LINE = 8  # float64 values
 
 
 def records(count: int, fields: int) -> Array:
     """Return a zero table whose rows each start a cache line, so that a visit loads few."""
     return aligned(count, -(-fields // CACHE_LINE) * CACHE_LINE, np.float64)
-
-
-def aligned(count: int, fields: int, dtype: type) -> Array:
-    """Return a zero table that starts a cache line."""
-    size, line = count * fields * np.dtype(dtype).itemsize, 8 * CACHE_LINE
-    buffer = np.zeros(size + line, np.uint8)
-    start = -buffer.ctypes.data % line
-    return buffer[start : start + size].view(dtype).reshape(count, fields)
 
 
 def chunks(order: Array, X: Layout, width: int) -> list[Array]:

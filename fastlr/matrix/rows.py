@@ -102,6 +102,8 @@ def add_row(X: Layout, i: Any, coming: Any, factors: Array, at: int, table: Arra
     """Add `outer(X[i], factors[at])` to `table`."""
     if table.shape[1] == 1:
         walk(X, i, coming, _add_one, (factors[at, 0], table))
+    elif table.shape[1] == LANES:
+        walk(X, i, coming, _add_vector, (load(factors, at * factors.shape[1]), table))
     else:
         start, stop = span(X, i)
         for k in range(start, stop):
@@ -126,3 +128,9 @@ def add_scaled(
 @inline
 def _add_one(j: Any, x: float, factor: float, table: Array) -> None:
     table[j, 0] += x * factor
+
+
+@inline
+def _add_vector(j: Any, x: float, factors: Any, table: Array) -> None:
+    at = np.int64(j) * LANES
+    store(table, at, multiply_add(x, factors, load(table, at)))

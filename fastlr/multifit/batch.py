@@ -23,12 +23,12 @@ def solve_together(starts: Sequence[Point], options: Options) -> list[Outcome]:
     def solve(k: int) -> Outcome:
         return options.run(starts[k], _hear_cancellation)
 
-    if len(starts) >= LEAST_GROUP and _can_share(starts[0].problem):
+    if len(starts) >= LEAST_GROUP and can_share(starts[0].problem):
         return run_in_lanes(solve, len(starts))
     return [solve(k) for k in range(len(starts))]
 
 
-def _can_share(problem: Problem) -> bool:
+def can_share(problem: Problem) -> bool:
     """Several scores already fill a vector, and a small pass costs less than its Python."""
     is_large = problem.n_entries >= 2 * costs.CALL
     return is_large and problem.shape[1] == 1 and not problem.on_cluster

@@ -6,6 +6,7 @@ A `problem` here has the penalty of strength 1, and so stands for all multiples 
 import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,13 +15,14 @@ from fastlr.convergence.driver import Outcome
 from fastlr.convergence.dual_points import certify_point
 from fastlr.convergence.iterate import Settings
 from fastlr.multifit import predictor_corrector
-from fastlr.multifit.batch import solve_together
+from fastlr.multifit.batch import LEAST_GROUP, can_share, solve_together
 from fastlr.multifit.screening import StrongRule
 from fastlr.multifit.solution import Solution
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
 from fastlr.runtime.types import Array
 from fastlr.solvers import least_squares
+from fastlr.solvers.dual_cd.epochs import has_short_rows
 from fastlr.solvers.registry import run
 from fastlr.validation.options import Options
 
@@ -31,6 +33,7 @@ Step: TypeAlias = Generator[Point, Outcome, Solution]
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
 NARROW = 1e-4  # A kink that is smoothed over this width has nearly its own slopes.
 FIRST_FREEDOM = 0.1  # the most degrees of freedom at the first strength of an L2 grid
+SHARING_ROUTES = "dual-cd", "lbfgs", "newton-cg"
 
 
 def uses_normal_equations(problem: Problem, options: Options, n_fits: int) -> bool:
@@ -83,13 +86,31 @@ def follow(
     `trail` is the end of a path that this one continues.
     """
     walk = Walk(problem, options, len(strengths), trail)
-    for k in np.argsort(-strengths, kind="stable").tolist():
-        [solution] = advance([walk.step(float(strengths[k]))], options)
-        yield k, solution
+    falling = np.argsort(-strengths, kind="stable")
+    for k, _, solution in follow_together([walk], [strengths[falling].tolist()]):
+        yield int(falling[k]), solution
 
 
-def advance(steps: Sequence[Step], options: Options) -> list[Solution]:
-    """Take a step of each of several paths, and solve together what they need solved."""
+def follow_together(
+    walks: Sequence["Walk"], strengths: Sequence[Sequence[float]]
+) -> Iterator[tuple[int, int, Solution]]:
+    """Take each walk through its falling strengths. Yield a place, a walk's number and a solution.
+
+    Walks that are too few to share their passes take two strengths at a time, if that is enough.
+    """
+    done = 0
+    while left := len(strengths[0]) - done:
+        pairs = len(walks) < LEAST_GROUP <= 2 * len(walks) and left > 1
+        count = 2 if pairs and all(walk.shares_passes() for walk in walks) else 1
+        fits = list(product(range(done, done + count), range(len(walks))))
+        steps = [walks[w].step(strengths[w][k]) for k, w in fits]
+        for fit, solution in zip(fits, _advance(steps, walks[0].options), strict=True):
+            yield *fit, solution
+        done += count
+
+
+def _advance(steps: Sequence[Step], options: Options) -> list[Solution]:
+    """Take these steps, and solve together what they need solved."""
     solutions: dict[int, Solution] = {}
     outcomes: dict[int, Any] = dict.fromkeys(range(len(steps)))
     while outcomes:
@@ -107,7 +128,7 @@ class Walk:
     """One path of about `n_fits` falling strengths, which goes on from `trail`."""
 
     def __init__(self, problem: Problem, options: Options, n_fits: int, trail: Trail = ()) -> None:
-        self.problem, self.trail, self._options = problem, trail, options
+        self.problem, self.trail, self.options = problem, trail, options
         self._rule = StrongRule(problem, always=options.solver == "cd/screening")
         self._stepper = predictor_corrector.PredictorCorrector(
             problem, options.tol, options.max_iter
@@ -117,12 +138,23 @@ class Walk:
         if uses_normal_equations(problem, options, n_fits):
             self._equations = least_squares.NormalEquations(problem, options.tol)
 
+    def shares_passes(self) -> bool:
+        """Whether two strengths are best solved at once, from the same trail.
+
+        Under L1 a solver needs the nearest start. A factorisation has no passes to share, and on
+        short rows the time goes on each row's own equation.
+        """
+        problem = self.problem
+        iterates = not self.trail or self.trail[-1][1].route[-1] in SHARING_ROUTES
+        suits = problem.smooth and can_share(problem) and not has_short_rows(problem.samples.X)
+        return suits and iterates and not self._equations
+
     def step(self, strength: float) -> Step:
         """Predict and correct wherever that pays, and leave the other points to the solver."""
         if self._equations is not None:
             return self._from_normal_equations(self._equations, strength)
         trail, solution = self.trail, None
-        if trail and may_predict(self._options):
+        if trail and may_predict(self.options):
             solution = self._stepper.advance(trail[-1][1], trail[-1][0], strength)
         if solution is None:
             outcome = yield from self._solve_at(strength)
@@ -136,7 +168,7 @@ class Walk:
     def _from_normal_equations(
         self, equations: least_squares.NormalEquations, strength: float
     ) -> Solution:
-        problem, tol = self.problem, self._options.tol
+        problem, tol = self.problem, self.options.tol
         # This goes through the pool, which is where a fold hears that it should stop.
         [(table, value, found)] = problem.pool.map(
             equations.solve, [problem.penalty.times(strength)]
@@ -146,11 +178,11 @@ class Walk:
             status = found.status(tol)
             return Solution(rows, table[rows], value, status, found, [found.error], (route,))
         start = table if math.isfinite(value) and strength else problem.null_model()
-        finish = replace(self._options, solver="auto")
+        finish = replace(self.options, solver="auto")
         return Solution.from_outcome(finish.run(Point(problem.times(strength), start)))
 
     def _solve_at(self, strength: float) -> Generator[Point, Outcome, Outcome]:
-        whole, trail, tol = self.problem.times(strength), self.trail, self._options.tol
+        whole, trail, tol = self.problem.times(strength), self.trail, self.options.tol
         if not trail:
             return (yield Point(whole, self.problem.null_model()))
         last = self._point or trail[-1][1].point(whole)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from fastlr.multifit.batch import MAX_GROUP, split_groups
-from fastlr.multifit.continuation import Trail, advance
+from fastlr.multifit.continuation import Trail, follow_together
 from fastlr.multifit.cv import Fold, HeldOutPath
 from fastlr.multifit.jobs import JobPool, Workers, open_workers, pass_cost
 from fastlr.multifit.solution import PackedFit
@@ -47,12 +47,9 @@ class FoldPaths:
             group = self._groups[place]
             paths = [self._resume(number, pool) for number in group]
             ahead = [strengths(n, path.fold).tolist() for n, path in zip(group, paths, strict=True)]
-            for k, now in enumerate(zip(*ahead, strict=True)):
-                steps = [path.walk.step(at) for path, at in zip(paths, now, strict=True)]
-                solutions = advance(steps, self._options)
-                for number, path, solution in zip(group, paths, solutions, strict=True):
-                    self._trails[number] = path.walk.trail[-1:]
-                    report(number, k, *path.measure(solution))
+            for k, p, solution in follow_together([path.walk for path in paths], ahead):
+                self._trails[group[p]] = paths[p].walk.trail[-1:]
+                report(group[p], k, *paths[p].measure(solution))
 
         self._workers.run(job, len(self._groups))
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.matrix.layouts import Layout, n_entries, n_rows, split_rows
-from fastlr.matrix.row_order import aligned, chunks, records
+from fastlr.matrix.row_order import chunks, records
 from fastlr.matrix.shuffle import Shuffler
 from fastlr.objective.losses import Loss
 from fastlr.runtime import costs
-from fastlr.runtime.simd import LANES
+from fastlr.runtime.simd import LANES, aligned
 from fastlr.runtime.threads import Pool, thread_count
 from fastlr.runtime.types import Array
 from fastlr.solvers.dual_cd.kernels import N_FIELDS, WEIGHT, Slots, State, count_revisits, epoch

@@ -30,6 +30,7 @@ MOMENTUM, FIRST_MOMENTUM_EPOCH = 0.6, 5  # The centre runs ahead by this share o
 # median curvature a feature is held less than in proportion, by this power.
 COMMON, COMMON_POWER = 10, 0.75
 INTERCEPT_SHARE = 0.1  # The intercept adds this share to the mean q.
+INTERCEPT_VISITS = 100  # But however small q is, an epoch can correct it about so many times.
 RENEW_AT = (2, 5)  # The curvatures settle as the fit goes on, so these epochs measure them again.
 # The proximal term is weakened if it holds this many times an epoch's gain, and strengthened if the
 # gain is this many times what it holds.
@@ -170,6 +171,8 @@ class _ProximalTerm:
         self._centre = lane.w[self._held].astype(np.float64, order="C")
         self._last, self._strengths = self._centre.copy(), np.ones(len(self._centre))
         self._fresh = True
+        curvature = float(mean_diagonals(start.per_row("curvatures")).sum())
+        self._least_step = INTERCEPT_VISITS / curvature if curvature > 0 else 0.0
         if self.on_features:
             self.renew(start.per_row("curvatures"), FIRST_SHARE * max(problem.shape[1] / 2, 1))
         else:
@@ -206,7 +209,7 @@ class _ProximalTerm:
         """Hold the intercept too, and move the coefficients to where the slopes now put them."""
         lane, n = self._lane, self._problem.shape[1]
         self._mean_norm = typical(norms)
-        step = INTERCEPT_SHARE * self._mean_norm / self._overlaps[-1] or 1.0
+        step = max(INTERCEPT_SHARE * self._mean_norm, self._least_step) / self._overlaps[-1] or 1.0
         strengths[-1] = 1 / step
         lane.steps[-1] = step * self._problem.intercept
         lane.records[:, 2 * n + NORM] = RELAXATION * (norms + self._overlaps[-1] * lane.steps[-1])
