@@ -366,4 +366,4 @@ class ProbabilisticClassifier(LinearClassifier):
         if is_dask(X):
             return self._lazily(ProbabilisticClassifier._probabilities, X, offset, log=log)
         scores = np.asarray(self.decision_function(X, **_as_keyword(offset)), np.float64)
-        return probabilities(scores, self._scheme(), log)
+        return probabilities(scores, self._scheme(), log, getattr(self, "n_jobs", None))

@@ -6,6 +6,7 @@ are checked through the scores: only if those are suspect is X searched for the 
 
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,10 @@ from fastlr.matrix.layouts import (
     span,
     sparse_rows,
 )
+from fastlr.matrix.narrow import narrow_product, padded, widen
 from fastlr.matrix.products import BLAS_WIDTH, BLOCK_ENTRIES, multiply, multiply_transposed
 from fastlr.matrix.rows import dot_row
-from fastlr.runtime import memory
+from fastlr.runtime import costs, memory
 from fastlr.runtime.jit import kernel, prefetch
 from fastlr.runtime.threads import open_pool, thread_count
 from fastlr.runtime.types import Array
@@ -34,7 +36,7 @@ from fastlr.validation.values import FLOATS, check_n_jobs
 
 _THREAD_START = 4  # starting a thread costs this many times as much as waking one
 _FEW = 6  # up to so many scores are quickest summed one by one
-_STRIP = 512  # rows whose scores stay in the first cache while the columns go by
+_STRIP = 512  # rows whose scores stay in the cache while the columns go by
 _LEAST_BLOCK = 32  # rows; with fewer, BLAS spends its time reading the coefficients
 _AHEAD = np.uint64(32)  # entries, between asking for a coefficient and using it
 _MANY_CLASSES = 16  # From here a row of scores is long enough for NumPy's loops.
@@ -46,15 +48,15 @@ _LEAST_FOR_FLOAT32, _MOST_FOR_FLOAT32 = 2**22, 1000.0
 def linear_scores(X: Any, coef: Any, intercept: Any, n_jobs: int | None = None) -> Array:
     """Return `X @ coef.T + intercept` in float64, for X from `check_operand` and a 2-D `coef`."""
     memory.require(X.shape[0] * coef.shape[0], "A table of scores for this many rows")
+    n_jobs = check_n_jobs(n_jobs)
     if not isinstance(coef, np.ndarray):
-        product = _sparse_coef_product
+        scores = _sparse_coef_product(X, coef, n_jobs)
     elif not isinstance(X, np.ndarray):
-        product = _sparse_product
-    elif _suits_float32(X, coef):
-        return _float32_scores(X, coef, intercept)
+        scores = _sparse_product(X, coef, n_jobs)
+    elif (rounded := _float32_scores(X, coef, intercept, n_jobs)) is not None:
+        return rounded
     else:
-        product = _dense_product
-    scores = product(X, coef, check_n_jobs(n_jobs))
+        scores = _dense_product(X, coef, n_jobs)
     if not _all(np.isfinite(scores)):  # Even a zero coefficient passes on NaN and infinity.
         check_matrix(X)
     scores += intercept
@@ -75,6 +77,8 @@ def _sparse_coef_product(X: Any, coef: Any, n_jobs: int | None) -> Array:
         return _by_shares(
             layout, lambda rows: sparse_product(rows, index, coef.data, width), n_jobs
         )
+    if len(X) >= _LEAST_BLOCK and coef.shape[0] <= _FEW // 2:  # X must be read anyway, for NaN.
+        return _dense_product(X, coef.toarray(), n_jobs)
     if not _sums_are_finite(X):
         check_matrix(X)
     if len(X) < _LEAST_BLOCK:
@@ -86,9 +90,11 @@ def _sparse_coef_product(X: Any, coef: Any, n_jobs: int | None) -> Array:
     # SciPy reads X by columns, so those in use are copied in blocks that stay in the cache.
     height = max(8 * BLOCK_ENTRIES // max(len(used), coef.shape[0]), _LEAST_BLOCK)
     out = np.empty((len(X), coef.shape[0]))
-    for start in range(0, len(X), height):
-        rows = slice(start, start + height)
+
+    def multiply_block(rows: slice) -> None:
         out[rows] = (narrow @ X[rows].T[used]).T
+
+    _by_blocks(multiply_block, len(X), height, len(X) * narrow.nnz / costs.DENSE_SPEED, n_jobs)
     return out
 
 
@@ -97,21 +103,23 @@ def _sums_are_finite(X: Array) -> bool:
     return _all(np.isfinite(X @ np.ones(X.shape[1], X.dtype)))
 
 
-@np.errstate(all="ignore")
-def _suits_float32(X: Array, coef: Array) -> bool:
-    """Whether a float32 product pays and is accurate. It is not if X has NaN or infinity."""
-    if X.dtype != np.float32 or X.size * len(coef) < _LEAST_FOR_FLOAT32:
-        return False
+def _float32_scores(X: Array, coef: Array, intercept: Any, n_jobs: int | None) -> Array | None:
+    """Return None unless a float32 product pays and is accurate. NaN or infinity rule it out."""
+    if X.dtype != np.float32 or X.size * len(coef) < _LEAST_FOR_FLOAT32 or not X.flags.forc:
+        return None
     if len(coef) <= (_FEW if X.flags.c_contiguous else _FEW // 2):
-        return False
-    rows, outputs = (np.einsum("ij,ij->i", each, each).max() for each in (X, coef))
-    return bool(rows * outputs <= _MOST_FOR_FLOAT32**2)
+        return None
+    table, out = padded(coef.T), np.empty((len(X), len(coef)))
+    largest, shifts = np.einsum("ij,ij->i", coef, coef).max(), np.zeros(len(coef)) + intercept
 
+    def multiply_block(rows: slice) -> bool:
+        widen(X @ table if is_short else narrow_product(X, table, rows), shifts, out[rows])
+        return np.einsum("ij,ij->i", X[rows], X[rows]).max() * largest <= _MOST_FOR_FLOAT32**2
 
-def _float32_scores(X: Array, coef: Array, intercept: Any) -> Array:
-    scores = (X @ coef.T.astype(np.float32)).astype(np.float64)
-    scores += intercept
-    return scores
+    is_short = len(X) < 4 * _STRIP  # BLAS's own threads are then quicker to start.
+    height = len(X) if is_short else max(4 * BLOCK_ENTRIES // max(table.shape), _STRIP)
+    work = X.size * table.shape[1] / costs.BLAS_SPEED / 2 + out.size
+    return out if all(_by_blocks(multiply_block, len(X), height, work, n_jobs)) else None
 
 
 def _sparse_product(X: Any, coef: Array, n_jobs: int | None) -> Array:
@@ -135,8 +143,12 @@ def _dense_product(X: Array, coef: Array, n_jobs: int | None) -> Array:
     table[:-1] = coef.T
     if by_rows:
         return _by_shares(dense_rows(X), partial(multiply, table=table), n_jobs)
-    out = np.zeros((width, len(X)))
-    _add_columns(frozen(X.T), table, out)
+    out, columns = np.zeros((width, len(X))), frozen(X.T)
+
+    def add_block(rows: slice) -> None:
+        _add_columns(columns, rows.start, rows.stop, table, out)
+
+    _by_blocks(add_block, len(X), 4 * _STRIP, X.size * width / costs.BLAS_SPEED, n_jobs)
     return np.ascontiguousarray(out.T)
 
 
@@ -146,6 +158,20 @@ def _by_shares(X: Layout, product: Callable[[Layout], Array], n_jobs: int | None
         return product(X)
     with open_pool(n_threads) as pool:
         return np.concatenate(pool.map(product, row_parts(X, n_threads)))
+
+
+@np.errstate(all="ignore")
+def _by_blocks(
+    function: Callable[[slice], Any], count: int, height: int, work: float, n_jobs: int | None
+) -> list[Any]:
+    """Call `function` on each block of `count` rows, on as many threads as the `work` repays."""
+    blocks = [slice(start, min(start + height, count)) for start in range(0, count, height)]
+    n_threads = min(thread_count(n_jobs, work / _THREAD_START), len(blocks))
+    if n_threads <= 1:
+        return list(map(function, blocks))
+    with open_pool(n_threads) as pool:
+        shares = np.array_split(np.array(blocks), n_threads)
+        return list(chain(*pool.map(lambda share: list(map(function, share)), shares)))
 
 
 def _row_product(X: Layout, table: Array) -> Array:
@@ -189,18 +215,16 @@ def _add_rows(X: Layout, table: Array, out: Array) -> None:
 
 
 @kernel
-def _add_columns(columns: Array, table: Array, out: Array) -> None:
-    """Add `table.T @ columns` to `out`."""
-    for first in range(0, out.shape[1], _STRIP):
-        rows = range(np.uint64(first), np.uint64(min(first + _STRIP, out.shape[1])))
-        for j in range(len(columns)):
-            for c in range(len(out)):
-                factor = table[j, c]
-                for i in rows:
-                    out[c, i] += factor * columns[j, i]
+def _add_columns(columns: Array, start: int, stop: int, table: Array, out: Array) -> None:
+    """Add `table.T @ columns` to `out`, for the rows of X from `start` to `stop`."""
+    for j in range(len(columns)):
+        for c in range(len(out)):
+            factor = table[j, c]
+            for i in range(np.uint64(start), np.uint64(stop)):
+                out[c, i] += factor * columns[j, i]
 
 
-def probabilities(scores: Array, scheme: str, log: bool = False) -> Array:
+def probabilities(scores: Array, scheme: str, log: bool = False, n_jobs: int | None = 1) -> Array:
     """Turn scores into probabilities, or their logarithms, exact in both tails.
 
     `scheme` is `"multinomial"`, `"ovr"` or `"multilabel"`. A vector means two classes.
@@ -212,10 +236,12 @@ def probabilities(scores: Array, scheme: str, log: bool = False) -> Array:
         return _log_sigmoid(np.column_stack([-scores, scores]))
     if scheme == "multilabel":
         return (_log_sigmoid if log else _sigmoid)(scores)
+
+    def normalise(rows: slice) -> None:
+        scores[rows] = _normalised(scores[rows], scheme, log)
+
     height = max(BLOCK_ENTRIES // scores.shape[1], 1)
-    for start in range(0, len(scores), height):
-        block = scores[start : start + height]
-        block[:] = _normalised(block, scheme, log)
+    _by_blocks(normalise, len(scores), height, 3 * scores.size, n_jobs)
     return scores
 
 

@@ -22,13 +22,22 @@ def padded(table: Array) -> Array:
     return out
 
 
-def narrow_product(matrix: Array, table: Array) -> Array:
-    """Return `matrix @ table`, for a contiguous matrix in either order and a `padded` table."""
-    out = aligned(len(matrix) + HEIGHT, table.shape[1], np.float32)
-    row_step, term_step = (stride // matrix.itemsize for stride in matrix.strides)
-    depth = len(table) if term_step == 1 else DEPTH
-    _add_product(frozen(matrix.ravel("K")), len(matrix), row_step, term_step, table, out, depth)
-    return out[: len(matrix)]
+def narrow_product(matrix: Array, table: Array, rows: slice = slice(None)) -> Array:
+    """Return `matrix[rows] @ table`, for a C- or Fortran-ordered matrix and a `padded` table."""
+    first, stop, _ = rows.indices(len(matrix))
+    out = aligned(stop - first + HEIGHT, table.shape[1], np.float32)
+    row_step, term_step = (matrix.shape[1], 1) if matrix.flags.c_contiguous else (1, len(matrix))
+    values, depth = frozen(matrix.ravel("K")), len(table) if term_step == 1 else DEPTH
+    _add_product(values[first * row_step :], stop - first, row_step, term_step, table, out, depth)
+    return out[: stop - first]
+
+
+@kernel
+def widen(sums: Array, shifts: Array, out: Array) -> None:
+    """Write a product without its padding, plus `shifts`. NumPy is slow on such short rows."""
+    for i in range(len(out)):
+        for c in range(out.shape[1]):
+            out[i, c] = sums[i, c] + shifts[c]
 
 
 @kernel

@@ -23,7 +23,7 @@ from fastlr.matrix.layouts import (
     to_dense,
     to_scipy,
 )
-from fastlr.matrix.narrow import MAX_WIDTH, narrow_product, padded
+from fastlr.matrix.narrow import MAX_WIDTH, narrow_product, padded, widen
 from fastlr.matrix.rows import add_row, add_scaled, dot_row, following, prefetch_coefficients
 from fastlr.runtime import costs, lanes
 from fastlr.runtime.jit import CHUNK_ENTRIES, inline, kernel
@@ -69,7 +69,7 @@ def _product(X: Layout, table: Array) -> Array:
     if _is_narrow(X, table):
         coefficients = padded(table[:-1])
         for rows, block in dense_blocks(X):
-            np.add(narrow_product(block, coefficients)[:, : out.shape[1]], table[-1], out=out[rows])
+            widen(narrow_product(block, coefficients), table[-1].copy(), out[rows])
     elif suits_blas(X, table):
         coefficients = table[:-1].astype(np.float32) if isinstance(X, RoundedRows) else table[:-1]
         for rows, block in dense_blocks(X):
