@@ -53,12 +53,17 @@ def move(rows: DualRows, changes: Array, loss: Loss) -> DualRows:
     """Follow the slopes, to first order, as the scores change."""
     duals = curve_rows(rows.curvatures, changes)
     duals += rows.duals
-    if duals.shape[1] > 1:  # A softmax row's duals sum to zero.
-        own = np.arange(len(duals)), rows.primal.samples.y.astype(np.intp)
+    _, y, weights, _ = rows.primal.samples
+    balance_rows(y, duals)
+    return rows._replace(duals=loss.clip_duals(y, weights, duals))
+
+
+def balance_rows(y: Array, duals: Array) -> None:
+    """Make each softmax row's duals sum to zero, in place."""
+    if duals.shape[1] > 1:
+        own = np.arange(len(duals)), y.astype(np.intp)
         duals[own] = 0
         duals[own] = -np.einsum("ic->i", duals)
-    _, y, weights, _ = rows.primal.samples
-    return rows._replace(duals=loss.clip_duals(y, weights, duals))
 
 
 def balance(problem: Problem, rows: Shards) -> tuple[Shards, float]:

@@ -6,7 +6,7 @@ from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, entry, n_entries, 
 from fastlr.matrix.rows import LINE
 from fastlr.matrix.square import enlarged
 from fastlr.runtime.jit import kernel, prefetch
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import TINY, Array
 
 AHEAD = np.uint64(4)  # entries of a column whose rows are being loaded
 
@@ -14,14 +14,14 @@ AHEAD = np.uint64(4)  # entries of a column whose rows are being loaded
 class IncrementalGram:
     """`matrix` is over the `features` so far, and has spare rows and columns.
 
-    `packed` holds `[X, 1]` by columns.
+    `packed` holds `[X, 1]` by columns. Under softmax, which needs a dense X, a column may be
+    there once for each of several `classes`.
     """
 
     def __init__(self, X: Layout, packed: Layout) -> None:
         self._packed = packed
         if isinstance(X, DenseRows):
-            # The chosen columns, times the curvatures' roots.
-            self._scaled = np.empty((0, len(X.values)))
+            self._chosen = np.empty((0, len(X.values)))
         else:
             # The chosen columns by rows, with room in each row for all of its entries.
             self._starts = (X.indptr[:-1] - X.indptr[0]).astype(np.uint64)
@@ -32,27 +32,38 @@ class IncrementalGram:
 
     def reset(self, curvatures: Array) -> None:
         self.curvatures, self.features = curvatures, np.empty(0, np.intp)
+        self.classes = self.features
         if not isinstance(self._packed, DenseRows):
             self._ends = self._starts.copy()
 
-    def extend(self, features: Array) -> None:
+    def extend(self, features: Array, classes: Array) -> None:
         old, new = len(self.features), len(self.features) + len(features)
         self.features = np.append(self.features, features)
+        self.classes = np.append(self.classes, classes)
         if new > len(self.matrix):
             self.matrix = enlarged(self.matrix[:old, :old], new + new // 2 + 8)
         packed = self._packed
         if isinstance(packed, DenseRows):
-            if new > len(self._scaled):
-                kept, room = self._scaled[:old], min(len(self.matrix), len(packed.values))
-                self._scaled = np.empty((room, packed.n_columns))
-                self._scaled[:old] = kept
-            added = self._scaled[old:new]
-            np.multiply(packed.values[features], np.sqrt(self.curvatures), out=added)
-            self.matrix[old:new, :new] = added @ self._scaled[:new].T
+            self._extend_dense(packed.values[features], old, new)
         else:
             by_rows = self._starts, self._ends, self._places, self._values
-            _append(packed, features, old, self.curvatures, *by_rows, self.matrix)
+            _append(packed, features, old, self.curvatures[:, 0], *by_rows, self.matrix)
         _mirror(self.matrix, old, new)
+
+    def _extend_dense(self, columns: Array, old: int, new: int) -> None:
+        """The chosen columns are kept times their class's curvatures."""
+        width = self.curvatures.shape[1]
+        if new > len(self._chosen):
+            kept, room = self._chosen[:old], min(len(self.matrix), len(self._packed.values) * width)
+            self._chosen = np.empty((room, columns.shape[1]))
+            self._chosen[:old] = kept
+        classes, added = self.classes[old:new], self._chosen[old:new]
+        np.multiply(columns, self.curvatures.T[classes], out=added)
+        block = columns @ self._chosen[:new].T
+        if width > 1:
+            block *= classes[:, None] == self.classes
+            block -= added / (self.curvatures.sum(axis=1) + TINY) @ self._chosen[:new].T
+        self.matrix[old:new, :new] = block
 
 
 @kernel

@@ -62,6 +62,14 @@ def test_no_point_of_a_path_understates_its_error(kind, loss, solver):
     assert_bounded(problem, [path[-1]])
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_point_of_a_softmax_path_understates_its_error(kind):
+    problem = draw_dirty(kind, "softmax", "l1", seed=1)
+    data = {name: value for name, value in problem.items() if name not in ("l1", "l2")}
+    path = fastlr.path(**data, strengths=problem["l1"][0] * np.geomspace(4, 1, 8))
+    assert_bounded(problem, [path[-1]])
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(("l1", "l2"), [(0, 0), (0, 1), (1, 0)])
 @pytest.mark.parametrize("kind", KINDS)

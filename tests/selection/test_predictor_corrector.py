@@ -76,6 +76,27 @@ def test_solver_is_needed_only_at_the_first_point(loss, form):
     assert reference.error(path[-1].coef, path[-1].intercept) <= 1e-6
 
 
+@pytest.mark.parametrize("tol", [1e-2, 1e-6])
+@pytest.mark.parametrize("extra", ["", "no intercept", "weights", "offset", "positive", "l2"])
+def test_softmax_on_an_array_is_predicted_and_proved(extra, tol):
+    X, y = make_data("softmax", p=20)
+    rng, ratio = np.random.default_rng(0), 0.5 if extra == "l2" else 1.0
+    options = {
+        "no intercept": {"intercept": False},
+        "weights": {"sample_weight": rng.integers(3, size=len(y))},
+        "offset": {"offset": rng.normal(size=(len(y), int(y.max()) + 1))},
+        "positive": {"positive": True},
+    }.get(extra, {})
+    grid = {"strengths": 40, "eps": 0.03, "l1_ratio": ratio}
+    path = fastlr.path(X.toarray(), y, "softmax", tol=tol, **grid, **options)
+    assert path.converged
+    assert n_solved(path) < 5
+    for k in 5, 39:
+        l1, l2 = ratio * path.strengths[k], (1 - ratio) * path.strengths[k]
+        reference = Reference(X, y, "softmax", l1=l1, l2=l2, **options)
+        assert reference.error(path[k].coef, path[k].intercept) <= path[k].error + 1e-9
+
+
 def test_admits_a_column_that_gave_no_warning():
     signal, noise, *others = np.linalg.qr(np.random.default_rng(0).normal(size=(30, 8)))[0].T
     # The second column is orthogonal to y, and matters only once the first is in use.
@@ -90,8 +111,8 @@ def test_admits_a_column_that_gave_no_warning():
 def test_a_wrong_hessian_cannot_pass_the_proof(monkeypatch):
     extend = predictor_corrector.IncrementalGram.extend
 
-    def spoil(self, features):
-        extend(self, features)
+    def spoil(self, features, classes):
+        extend(self, features, classes)
         np.fill_diagonal(self.matrix, self.matrix.diagonal() * 1.5)
 
     monkeypatch.setattr(predictor_corrector.IncrementalGram, "extend", spoil)
