@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, entry, n_entries, span
+from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, entry, n_entries, n_rows, span
 from fastlr.matrix.rows import LINE
 from fastlr.matrix.square import enlarged
 from fastlr.runtime.jit import kernel, prefetch
@@ -54,7 +54,7 @@ class IncrementalGram:
         """The chosen columns are kept times their class's curvatures."""
         width = self.curvatures.shape[1]
         if new > len(self._chosen):
-            kept, room = self._chosen[:old], min(len(self.matrix), len(self._packed.values) * width)
+            kept, room = self._chosen[:old], min(len(self.matrix), n_rows(self._packed) * width)
             self._chosen = np.empty((room, columns.shape[1]))
             self._chosen[:old] = kept
         classes, added = self.classes[old:new], self._chosen[old:new]
