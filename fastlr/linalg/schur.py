@@ -11,6 +11,9 @@ entry for the intercept, which in the tail is zero.
 """
 
 from collections.abc import Callable
+from functools import reduce
+from operator import iadd
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -82,12 +85,22 @@ class SchurHessian:
         self._ends = np.cumsum([len(part.head.indptr) - 1 for part in parts.parts[:-1]])
 
     def set_curvatures(self, curvatures: Array) -> None:
-        self._curvatures = curvatures
-        grams = self._sum(lambda part, h: gram(part.head, h[:, None]), curvatures)
+        self._curvatures = self.sort(curvatures)
+        grams = self._sum(lambda part, h: gram(part.head, h[:, None]), self._curvatures)
         self.matrix = np.ascontiguousarray(grams[:, :, 0])
-        self.tail_diagonal = self._sum(lambda part, h: column_moments(part.tail, h), curvatures)[
-            :, 1
-        ]
+        moments = self._sum(lambda part, h: column_moments(part.tail, h), self._curvatures)
+        self.tail_diagonal = moments[:, 1]
+
+    def sort(self, vector: Array) -> Array:
+        """Return a vector over the rows in the order that the other methods take."""
+        out = np.empty_like(vector)
+        self._each(lambda part, own, new: own.take(part.order, out=new, mode="wrap"), vector, out)
+        return out
+
+    def unsort(self, rows: Array) -> Array:
+        out = np.empty_like(rows)
+        self._each(lambda part, own, new: new.put(part.order, own, mode="wrap"), rows, out)
+        return out
 
     def factor(self, ridge: Array, active: Array) -> bool:
         """Factor the head over its `active` places. Return whether that succeeded."""
@@ -130,7 +143,7 @@ class SchurHessian:
 
     def _transfer(self, step: Array, rows: Array, towards_head: bool) -> Array:
         def of_part(part: Split, curvatures: Array, own: Array) -> Array:
-            target, source = part if towards_head else part[::-1]
+            source, target = (part.tail, part.head) if towards_head else (part.head, part.tail)
             out = np.zeros(target.n_columns + 1)
             transfer(source, step, curvatures, own, target, out)
             return out
@@ -138,5 +151,9 @@ class SchurHessian:
         return self._sum(of_part, self._curvatures, rows)
 
     def _sum(self, function: Callable[..., Array], *vectors: Array) -> Array:
+        return reduce(iadd, self._each(function, *vectors))
+
+    def _each(self, function: Callable[..., Any], *vectors: Array) -> list[Any]:
+        """Return `function(part, *pieces)` for each part, and its own pieces of the vectors."""
         pieces = list(zip(*(np.split(vector, self._ends) for vector in vectors), strict=True))
-        return self._parts.zip(pieces).sum(lambda pair: function(pair[0], *pair[1]))
+        return self._parts.each(lambda part, own: function(part, *own), pieces)

@@ -1,7 +1,8 @@
 """Some columns of a sparse matrix, copied by rows in two parts: the frequent ones, and the rest.
 
 The columns are renumbered by frequency and their indices narrowed, so that a pass finds most of
-its coefficients in the cache.
+its coefficients in the cache. Nearby rows are sorted by the lengths of their parts, since the
+processor otherwise mispredicts the end of each short loop, which doubles the time of a pass.
 """
 
 from typing import Any, NamedTuple
@@ -9,14 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlr.matrix.layouts import CsrRows, Layout, entry, n_entries, n_rows, span, sparse_rows
-from fastlr.matrix.rows import prefetch_coefficients
+from fastlr.matrix.rows import prefetch_coefficients, prefetch_row
 from fastlr.runtime.jit import kernel
 from fastlr.runtime.types import Array
 
+BLOCK = 2048  # So many rows are sorted together. Their entries of a vector stay in the cache.
+
 
 class Split(NamedTuple):
+    """Row i of both parts is row `order[i]` of the matrix."""
+
     head: Layout
     tail: Layout
+    order: Array
 
 
 def split_columns(X: Layout, places: Array, n_head: int, n_tail: int) -> Split:
@@ -28,19 +34,43 @@ def split_columns(X: Layout, places: Array, n_head: int, n_tail: int) -> Split:
         indices = np.empty(room, np.uint16 if width <= 2**16 else np.uint32)
         values = np.empty(room, X.values.dtype) if isinstance(X, CsrRows) else None
         parts.append((indptr, indices, values))
-    _split(X, places, np.uint32(n_head), *parts[0], *parts[1])
+    order = _order_by_lengths(X, places, n_head)
+    _split(X, order, places, np.uint32(n_head), *parts[0], *parts[1])
     head, tail = (
         sparse_rows(
             indptr, indices[: indptr[-1]], values if values is None else values[: indptr[-1]], width
         )
         for (indptr, indices, values), width in zip(parts, (n_head, n_tail), strict=True)
     )
-    return Split(head, tail)
+    return Split(head, tail, order)
+
+
+def _order_by_lengths(X: Layout, places: Array, n_head: int) -> Array:
+    n = n_rows(X)
+    keys = np.full((-(-n // BLOCK), BLOCK), 2**16 - 1, np.uint16)  # The padding sorts last.
+    _fill_keys(X, places, np.uint32(n_head), keys.ravel()[:n])
+    order = np.argsort(keys, kind="stable")
+    order += BLOCK * np.arange(len(keys))[:, None]
+    return order.ravel()[:n].astype(np.uint32 if n < 2**32 else np.uint64)
+
+
+@kernel
+def _fill_keys(X: Any, places: Array, n_head: Any, keys: Array) -> None:
+    """A row's key has the length of its head in one byte, and that of its tail in the other."""
+    for i in range(len(keys)):
+        kept = in_tail = 0
+        start, stop = span(X, i)
+        for k in range(start, stop):
+            place = places[entry(X, i, k)[0]]
+            kept += place != 0
+            in_tail += place > n_head
+        keys[i] = 256 * min(kept - in_tail, 255) + min(in_tail, 255)
 
 
 @kernel
 def _split(
     X: Any,
+    order: Array,
     places: Array,
     n_head: Any,
     head_indptr: Array,
@@ -51,7 +81,8 @@ def _split(
     tail_values: Any,
 ) -> None:
     in_head = in_tail = np.uint64(0)
-    for i in range(len(head_indptr) - 1):
+    for position, i in enumerate(order):
+        prefetch_row(X, min(position + BLOCK, len(order) - 1))  # the next block, in its own order
         start, stop = span(X, i)
         for k in range(start, stop):
             j, x = entry(X, i, k)
@@ -63,7 +94,7 @@ def _split(
                 head_values[in_head] = tail_values[in_tail] = x
             in_head += np.uint64((place != 0) & (place <= n_head))
             in_tail += np.uint64(place > n_head)
-        head_indptr[i + 1], tail_indptr[i + 1] = in_head, in_tail
+        head_indptr[position + 1], tail_indptr[position + 1] = in_head, in_tail
 
 
 @kernel

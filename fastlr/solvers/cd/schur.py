@@ -42,7 +42,7 @@ class SchurSubproblem(IterativeSubproblem):
             problem.data.by_columns, self.features, self.classes, problem.pool
         )
         self._curved = hessian.no_change()
-        self._rows = RowTerms(curvatures[None], self._curved[None], curvatures[None], curvatures)
+        self._curvatures = curvatures[None]
         self._head_penalty = self.penalty.take(self._head)
         self._active: ActiveSet | None = None
         self._gradient = self.initial_gradient.copy()
@@ -59,7 +59,10 @@ class SchurSubproblem(IterativeSubproblem):
             self._minimise_head(np.zeros(len(self._head)))
         self.passes += 1
         at = self.penalty, self.x, self.initial_gradient, order[self._in_tail[order] >= 0]
-        sweep_columns(*at, self._columns.columns, self._rows, self.diagonal, 0 * self.x, 0.0, 0.0)
+        curvatures, curved = self._curvatures, self._hessian.unsort(self._curved)
+        rows = RowTerms(curvatures, curved[None], curvatures, curved)
+        sweep_columns(*at, self._columns.columns, rows, self.diagonal, 0 * self.x, 0.0, 0.0)
+        self._curved = self._hessian.sort(curved)
         self._minimise_head(self._hessian.head_gradient(self._curved))
         return max(self.decrease(*before, self.x, self._gradient), 0.0)
 
@@ -79,7 +82,7 @@ class SchurSubproblem(IterativeSubproblem):
             ]
 
         columns, diagonal = self._columns.take(indices).columns, self.diagonal[indices] + ridge
-        preconditioner = DiagonalPlusLowRank(columns, self._rows.curvatures, diagonal, 0 * ridge)
+        preconditioner = DiagonalPlusLowRank(columns, self._curvatures, diagonal, 0 * ridge)
         return product, preconditioner.solve
 
     def try_move(self, indices: Array, target: Array, slopes: Array) -> bool:
