@@ -85,22 +85,12 @@ class SchurHessian:
         self._ends = np.cumsum([len(part.head.indptr) - 1 for part in parts.parts[:-1]])
 
     def set_curvatures(self, curvatures: Array) -> None:
-        self._curvatures = self.sort(curvatures)
+        self._curvatures = np.empty_like(curvatures)
+        self._each(_sort, curvatures, self._curvatures)
         grams = self._sum(lambda part, h: gram(part.head, h[:, None]), self._curvatures)
         self.matrix = np.ascontiguousarray(grams[:, :, 0])
         moments = self._sum(lambda part, h: column_moments(part.tail, h), self._curvatures)
         self.tail_diagonal = moments[:, 1]
-
-    def sort(self, vector: Array) -> Array:
-        """Return a vector over the rows in the order that the other methods take."""
-        out = np.empty_like(vector)
-        self._each(lambda part, own, new: own.take(part.order, out=new, mode="wrap"), vector, out)
-        return out
-
-    def unsort(self, rows: Array) -> Array:
-        out = np.empty_like(rows)
-        self._each(lambda part, own, new: new.put(part.order, own, mode="wrap"), rows, out)
-        return out
 
     def factor(self, ridge: Array, active: Array) -> bool:
         """Factor the head over its `active` places. Return whether that succeeded."""
@@ -120,6 +110,14 @@ class SchurHessian:
             solution[self._active] = blas.dtrsv(self._upper, forward)
         return solution
 
+    def inverse_diagonal(self, places: Array) -> Array:
+        """Return these entries of the diagonal of the head's inverse; infinite if not active."""
+        units = (self._active[:, None] == places).astype(float)
+        if not units.size:
+            return np.full(len(places), np.inf)
+        squares = np.square(blas.dtrsm(1.0, self._upper, units, trans_a=1)).sum(axis=0)
+        return np.where(squares > 0, squares, np.inf)
+
     def to_head(self, tail_step: Array, rows: Array) -> Array:
         """Add a step's change of the slopes to `rows`, and return their gradient over the head."""
         return self._transfer(tail_step, rows, towards_head=True)
@@ -134,9 +132,6 @@ class SchurHessian:
         """Return the Schur complement of the loss's Hessian times a step."""
         rows = self.no_change()
         return self.to_tail(-self.solve_head(self.to_head(tail_step, rows)), rows)
-
-    def head_gradient(self, rows: Array) -> Array:
-        return self._sum(lambda part, own: multiply_transposed(part.head, own[:, None]), rows)[:, 0]
 
     def no_change(self) -> Array:
         return np.zeros(len(self._curvatures))
@@ -157,3 +152,7 @@ class SchurHessian:
         """Return `function(part, *pieces)` for each part, and its own pieces of the vectors."""
         pieces = list(zip(*(np.split(vector, self._ends) for vector in vectors), strict=True))
         return self._parts.each(lambda part, own: function(part, *own), pieces)
+
+
+def _sort(part: Split, vector: Array, out: Array) -> None:
+    vector.take(part.order, out=out, mode="wrap")  # The default mode would copy `out`.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlr.linalg.cg import Operator
-from fastlr.linalg.low_rank import DiagonalPlusLowRank
+from fastlr.linalg.low_rank import Blocks, DiagonalPlusLowRank, DominantRows
 from fastlr.matrix.column_subset import (
     Columns,
     ColumnSubset,
@@ -126,9 +126,16 @@ class ColumnSubproblem(IterativeSubproblem):
         return lambda d: self._slopes(subset, self._curved(subset, d)), precondition
 
     def _preconditioner(self, indices: Array, ridge: Array) -> Operator:
-        columns, spreads = self.columns.take(indices).columns, self._spreads[indices] + ridge
+        blocks = self._dominant.blocks(indices, self._spreads[indices] + ridge)
         means = (self._means * np.sqrt(self._totals)[self.classes])[indices]
-        return DiagonalPlusLowRank(columns, self._diagonals, spreads, means).solve
+        return DiagonalPlusLowRank(blocks, means, self.classes[indices]).solve
+
+    def metric(self, indices: Array, ridge: Array) -> Blocks:
+        return self._dominant.blocks(indices, self.diagonal[indices] + ridge)
+
+    @lazy
+    def _dominant(self) -> DominantRows:
+        return DominantRows(self.columns.columns, self._diagonals)
 
     def try_move(self, indices: Array, target: Array, slopes: Array) -> bool:
         subset, ridge = self.columns.take(indices), self.penalty.l2[indices]

@@ -11,35 +11,21 @@ import numpy as np
 from fastlr.linalg.cg import Operator
 from fastlr.linalg.preconditioners import Jacobi
 from fastlr.objective.point import Point
-from fastlr.runtime.types import TINY, Array
-from fastlr.solvers.cd.subproblem import IterativeSubproblem
-
-STEPS_IN_SWEEP = 6  # So many gradient steps gain about as much as a sweep.
-GROWTH, SAFETY = 1.2, 0.9  # The step may grow by the first, to this share of the longest stable.
+from fastlr.runtime.types import Array
+from fastlr.solvers.cd.accelerated import AcceleratedSubproblem, Trial
 
 
-class MatrixFreeSubproblem(IterativeSubproblem):
+class MatrixFreeSubproblem(AcceleratedSubproblem):
     """The intercept follows every other coordinate, as if the columns were centred."""
 
     route = "cd/matrix-free"
+    steps_in_sweep, first_length = 6, 0.5  # Six steps gain about as much as a sweep.
 
     def __init__(self, point: Point, working_set: Array) -> None:
         super().__init__(point, working_set)
         self._moments = point.moments
         self.diagonal = point.moments.diagonal[self.features]
         self._inverses = Jacobi(point).inverses[self.features]
-        self._gradient = self.initial_gradient.copy()
-        self._length, self._momentum = 0.5, 0
-        self._last = self.x.copy(), self._gradient
-
-    def sweep(self, order: Array) -> float:
-        before = self.x.copy(), self._gradient
-        for _ in range(STEPS_IN_SWEEP):
-            self._step()
-        return max(self.decrease(*before, self.x, self._gradient), 0.0)
-
-    def gradient(self) -> Array:
-        return self._gradient.copy()
 
     def operators(self, indices: Array, ridge: Array) -> tuple[Operator, Operator]:
         def product(direction: Array) -> Array:
@@ -51,33 +37,17 @@ class MatrixFreeSubproblem(IterativeSubproblem):
 
         return product, precondition
 
-    def try_move(self, indices: Array, target: Array, slopes: Array) -> bool:
-        x, self._momentum = self.x.copy(), 0
-        x[indices] = target
-        return self._accept(x, self._gradient + self._apply(self.point.hessian_product, x - self.x))
+    def moved_to(self, x: Array) -> tuple[Array, Array]:
+        return x, self._gradient + self._apply(self.point.hessian_product, x - self.x)
 
-    def _step(self) -> None:
-        """The gradient is linear in x, so that at Nesterov's extrapolation costs no product."""
-        share = self._momentum / (self._momentum + 3)
-        ahead = self.x + share * (self.x - self._last[0])
-        gradient = self._gradient + share * (self._gradient - self._last[1])
-        steps = self._length * self._inverses
-        target = ahead - steps * self._apply(self._moments.centre, gradient)
-        change = self.penalty.proximal(target[:, None], steps[:, None])[:, 0] - ahead
+    def proximal_step(self, x: Array, gradient: Array, length: float) -> Trial:
+        steps = length * self._inverses
+        target = x - steps * self._apply(self._moments.centre, gradient)
+        change = self.penalty.proximal(target[:, None], steps[:, None])[:, 0] - x
         move = self._apply(self._moments.uncentre, change)
         image = self._apply(self.point.hessian_product, move)
         distance = change**2 @ np.divide(1, steps, out=np.zeros_like(steps), where=steps > 0)
-        curvature = max(float(move @ image), TINY)
-        self._length *= min(GROWTH, SAFETY * max(float(distance), TINY) / curvature)
-        self._momentum = self._momentum + 1 if self._accept(ahead + move, gradient + image) else 0
-
-    def _accept(self, x: Array, gradient: Array) -> bool:
-        """Go to x, where the loss's model has this gradient, if that is no worse."""
-        if self.decrease(self.x, self._gradient, x, gradient) < 0:
-            return False
-        self._last = self.x.copy(), self._gradient
-        self.x[:], self._gradient = x, gradient
-        return True
+        return Trial(x + move, gradient + image, float(distance), float(move @ image))
 
     def _apply(
         self, function: Callable[[Array], Array], values: Array, at: Array | slice = slice(None)

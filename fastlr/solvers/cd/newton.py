@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastlr.convergence.estimates import curvature_shares
+from fastlr.convergence.estimates import curvature_shares, mean_gap
 from fastlr.convergence.iterate import SMALL_SIDE, Iterate, Settings
 from fastlr.linalg.schur import schur_pays
 from fastlr.linalg.sparse_cholesky import sparse_cholesky_cost, suits_sparse_cholesky
@@ -23,6 +23,7 @@ from fastlr.solvers.cd.gram import GramSubproblem
 from fastlr.solvers.cd.matrix_free import MatrixFreeSubproblem
 from fastlr.solvers.cd.qr import QrSubproblem
 from fastlr.solvers.cd.rare_block import RareBlockSubproblem, rare_block_pays
+from fastlr.solvers.cd.relaxation import relaxed_duals
 from fastlr.solvers.cd.schur import SchurSubproblem
 from fastlr.solvers.cd.sparse_cholesky import SparseCholeskySubproblem
 from fastlr.solvers.cd.subproblem import Subproblem
@@ -50,12 +51,15 @@ MAX_GRAMS, MAX_IDLE_GRAMS = 40, 3
 FAR = 200  # A gain of this many times the goal will be followed by tighter, slower subproblems.
 SLOWING, EASING = 2.5, 0.5  # the passes of the next subproblem over the last's, if far and if not
 FACTORED_STEPS = 4  # With factorisations the fit would end in about so many more iterations.
+SLOW_PASSES = 48  # Relaxed duals take about so many, so they only shorten slower subproblems.
+RELAXATION_FACTOR = 2.0
 SLOW_GAIN, NEAR, PRUNING_FACTOR = 0.25, 0.1, 100  # See `_learn`.
 
 
 def cd(start: Point, settings: Settings, kind: type[Subproblem] | None = None) -> Iterator[Iterate]:
     """`kind` overrules the choice of how to hold the Hessian."""
-    return newton(start, _ProximalNewton(start, settings, kind).minimise)
+    solver = _ProximalNewton(start, settings, kind)
+    return map(solver.with_duals, newton(start, solver.minimise))
 
 
 class _ProximalNewton:
@@ -68,6 +72,10 @@ class _ProximalNewton:
         self._damp = choose_damping(start.problem)
         self._may_be_sparse = suits_sparse_cholesky(start.problem)
         self._iterative = SchurSubproblem if schur_pays(start.problem) else ColumnSubproblem
+        # With an L2 part the gap is quadratic in the slopes, and soon closes.
+        plain = not (start.problem.has_unpenalised or start.problem.loss.in_pieces)
+        self._may_relax = plain and not start.problem.penalty.l2.any()
+        self._relaxation_factor, self._most_passes = RELAXATION_FACTOR, 0
         self._forecast = USUAL_PASSES  # for the next subproblem on columns
         self._all_passes = self._last_passes = self._n_grams = self._n_idle_grams = 0
         self._negligible, self._last_gain = NEGLIGIBLE, math.inf
@@ -78,7 +86,8 @@ class _ProximalNewton:
         working_set = choose(point, self._cautious)
         model = self._subproblem(self._damp(point, last), working_set)
         goal = self._settings.tol * point.value / 2
-        decrease, remaining = model.minimise(self._arrange, goal, self._shares)
+        relaxation = self._relaxation_factor * self._relaxes
+        decrease, remaining = model.minimise(self._arrange, goal, self._shares, relaxation)
         self._learn(model, decrease / goal if goal else math.inf)
         direction = np.zeros(problem.shape)
         direction.ravel()[working_set] = model.x - model.origin
@@ -92,10 +101,27 @@ class _ProximalNewton:
         cheap &= problem.has_unpenalised or decrease > LAST_GAIN * point.value
         return Step(direction, max(decrease, 0.0), remaining, cheap, route=model.route)
 
+    def with_duals(self, iterate: Iterate) -> Iterate:
+        """Look for a better dual point, for as long as a part of the next subproblem would take."""
+        if not self._relaxes:
+            return iterate
+        point, tol = iterate.point, self._settings.tol
+        penalty, goal = point.problem.penalty, tol * point.value
+        if self._relaxation_factor * mean_gap(penalty, point.table, point.loss_gradient) > goal:
+            return iterate
+        duals, gap = relaxed_duals(point, tol, self._most_passes, self._arrange)
+        if duals is None:
+            self._relaxation_factor *= 2
+        return iterate._replace(duals=duals, estimate=gap / point.value)
+
+    @property
+    def _relaxes(self) -> bool:
+        return self._may_relax and self._most_passes >= SLOW_PASSES
+
     def _subproblem(self, point: Point, working_set: Array) -> Subproblem:
         kind, max_passes = (self._kind, math.inf) if self._kind else self._cheapest(working_set)
         if kind is SchurSubproblem:
-            return SchurSubproblem(point, working_set, max_passes)
+            return SchurSubproblem(point, working_set, max_passes, self._all_passes)
         if not issubclass(kind, ColumnSubproblem):
             return kind(point, working_set)
         expected = self._forecast if kind.exact else self._last_passes
@@ -145,6 +171,7 @@ class _ProximalNewton:
                 self._iterative = RareBlockSubproblem
             self._all_passes += model.passes
             self._last_passes = model.passes
+            self._most_passes = max(self._most_passes, model.passes)
             slowing = gain > FAR and model.passes > USUAL_PASSES
             coming = model.passes * (SLOWING if slowing else EASING)
             self._forecast = max(self._forecast, coming, self._all_passes / FACTORED_STEPS)

@@ -12,13 +12,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from fastlr.convergence.estimates import estimate_gap
+from fastlr.convergence.estimates import estimate_gap, mean_gap
 from fastlr.linalg.cg import Operator, conjugate_gradient
+from fastlr.linalg.low_rank import Blocks
 from fastlr.objective.penalty import Penalty, Support, prox
 from fastlr.objective.point import Point
 from fastlr.runtime.jit import inline
 from fastlr.runtime.types import TINY, Array
-from fastlr.solvers.cd.breakpoints import first_breakpoint
+from fastlr.solvers.cd.breakpoints import Crossings, Face, first_breakpoint
 
 MAX_ROUNDS = 8  # Each is some sweeps and a linear solve.
 MAX_SWEEPS = 4  # in one round
@@ -83,14 +84,23 @@ class Subproblem(ABC):
         return False
 
     def minimise(
-        self, arrange: Callable[[Array], Array], goal: float, curvature_shares: Array
+        self,
+        arrange: Callable[[Array], Array],
+        goal: float,
+        curvature_shares: Array,
+        relaxation_factor: float,
     ) -> tuple[float, float]:
-        """Return the model's decrease, and an estimate of its gap. A gap of `goal` will do."""
+        """Return the model's decrease, and an estimate of its gap. A gap of `goal` will do.
+
+        Relaxed duals are expected to leave `relaxation_factor` times the `mean_gap`.
+        """
         order, value = np.arange(len(self.x), dtype=np.uint32), max(self.point.value, TINY)
         least = curvature_shares[self.features] * self.diagonal
 
         def gap_at(gradient: Array) -> float:
-            return estimate_gap(self.penalty, self.x[:, None], gradient[:, None], value, least)
+            at = self.penalty, self.x[:, None], gradient[:, None]
+            gap = estimate_gap(*at, value, least)
+            return min(gap, relaxation_factor * mean_gap(*at)) if relaxation_factor else gap
 
         decrease = 0.0
         for n_solves in range(MAX_ROUNDS):
@@ -137,6 +147,8 @@ class Subproblem(ABC):
 class IterativeSubproblem(Subproblem):
     """Solves on the support by conjugate gradients."""
 
+    n_blocked = 0  # the solves that breakpoints cut short
+
     @abstractmethod
     def operators(self, indices: Array, ridge: Array) -> tuple[Operator, Operator]:
         """Return the product with the loss's Hessian on these coordinates, and a preconditioner."""
@@ -145,20 +157,30 @@ class IterativeSubproblem(Subproblem):
     def try_move(self, indices: Array, target: Array, slopes: Array) -> bool:
         """Take these coordinates to `target`, if the model is lower there."""
 
+    def metric(self, indices: Array, ridge: Array) -> Blocks:
+        """Return a stand-in for the Hessian on these coordinates."""
+        return Blocks.of(self.diagonal[indices] + ridge, 0 * ridge, 0 * indices)
+
+    def hidden_crossings(self, indices: Array, step: Array) -> Crossings:
+        """Return where a step in these coordinates would take others past their breakpoints."""
+        return Crossings()
+
     def descend_on_support(self, gradient: Array, accuracy: float) -> None:
         """Stop early once the coefficients that pass a breakpoint would spoil the gain."""
         support, slopes = self.support(gradient)
-        indices, _, low, high = support
+        indices = support.indices
         x, ridge = self.x[indices], (self.penalty.l2 + DAMPING * self.diagonal)[indices]
+        face = Face(x, support, self.diagonal[indices] + ridge, lambda: self.metric(indices, ridge))
         product, precondition = self.operators(indices, ridge)
         steps = conjugate_gradient(lambda d: product(d) + ridge * d, precondition, -slopes)
-        step, gain, curvatures = np.zeros(len(x)), 0.0, self.diagonal[indices] + ridge
+        step, gain = np.zeros(len(x)), 0.0
         for step, gained, reduction in islice(steps, MAX_PRODUCTS):
             gain += gained
-            overshoot = np.maximum(np.maximum(low - x - step, x + step - high), 0)
-            if reduction <= accuracy**2 or curvatures @ overshoot**2 > gain / 3:
+            if reduction <= accuracy**2 or self.is_exhausted():
                 break
-            if self.is_exhausted():
+            if face.loses(step, gain / 3):
+                self.n_blocked += 1
                 break
-        if not self.try_move(indices, np.clip(x + step, low, high), slopes):
+        target = face.search(step, gain, self.hidden_crossings(indices, step))
+        if not self.try_move(indices, target, slopes):
             self.try_move(indices, first_breakpoint(x, step, support)[0], slopes)
