@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import fastlr
 from fastlr.linalg import active_set
-from fastlr.linalg.low_rank import MAX_DOMINANCE, DiagonalPlusLowRank
+from fastlr.linalg.low_rank import MAX_DOMINANCE, Blocks, DiagonalPlusLowRank, DominantRows
 from fastlr.linalg.sparse_block import SparseBlock
 from fastlr.linalg.sparse_cholesky import SparseCholesky
 from fastlr.matrix.column_subset import exact_columns, packed_columns
@@ -79,8 +79,25 @@ def test_low_rank_preconditioner_inverts_the_matrix_that_it_stands_for():
     np.fill_diagonal(matrix, spreads)
     chosen = exact_columns(ByColumns(fastlr.prepare(X).layout), Pool()).take(np.arange(len(means)))
     right = rng.normal(size=len(means))
-    solution = DiagonalPlusLowRank(chosen.columns, curvatures, spreads, means).solve(right)
+    blocks = DominantRows(chosen.columns, curvatures).blocks(np.arange(len(means)), spreads)
+    assert_allclose(blocks.times(right), matrix @ right)
+    solution = DiagonalPlusLowRank(blocks, means, np.zeros(len(means), int)).solve(right)
     assert_allclose((matrix + np.outer(means, means)) @ solution, right)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_proximal_point_of_blocks_meets_the_optimality_conditions(seed):
+    rng, size, length = np.random.default_rng(seed), 40, 0.7
+    labels, vector = rng.integers(6, size=size), rng.normal(size=size) * (rng.random(size) < 0.8)
+    diagonal = 10 ** rng.uniform(-3, 0, size)
+    matrix = np.diag(diagonal) + np.outer(vector, vector) * (labels == labels[:, None])
+    lower, upper = rng.choice([-np.inf, -0.2, 0], size), rng.choice([np.inf, 0.3], size)
+    penalty = Penalty(rng.random(size), rng.random(size) * (seed % 2), lower, upper)
+    x, gradient = np.clip(rng.normal(size=size), lower, upper), rng.normal(size=size)
+    found = Blocks.of(diagonal, vector, labels).proximal(penalty, x, gradient, length)
+    slopes = gradient + matrix @ (found - x) / length + penalty.l2 * found
+    shrunk = np.sign(found - slopes) * np.maximum(np.abs(found - slopes) - penalty.l1, 0)
+    assert_allclose(np.clip(shrunk, lower, upper), found, atol=1e-7)
 
 
 @pytest.mark.parametrize("intercept", [False, True])

@@ -10,6 +10,7 @@ from fastlr.matrix import products
 from fastlr.matrix.columns import ByColumns, select_columns
 from fastlr.matrix.layouts import slice_rows, to_dense
 from fastlr.matrix.shuffle import Shuffler
+from fastlr.matrix.split import BLOCK, split_columns
 from fastlr.objective import hessian as curvature
 from fastlr.objective.losses import LogisticLoss, evaluate_rows
 from fastlr.runtime.threads import Pool
@@ -37,6 +38,17 @@ def test_products(matrix, width):
     np.testing.assert_allclose(products.gram(X, factors), grams, atol=1e-12)
     grams = (A.T @ A)[:, :, None] * factors[0]
     np.testing.assert_allclose(products.gram(X, factors[[0] * 45]), grams, atol=1e-12)
+
+
+def test_a_split_holds_every_row_once():
+    rng = np.random.default_rng(0)
+    X = sp.random_array((2 * BLOCK + 5, 30), density=0.2, format="csr", rng=rng)
+    columns, places = rng.permutation(30)[:25], np.zeros(30, np.uint32)
+    places[columns] = np.arange(1, 26)
+    head, tail, order = split_columns(check_matrix(X), places, 10, 15)
+    np.testing.assert_array_equal(np.sort(order), np.arange(X.shape[0]))
+    found = np.hstack([to_dense(head)[:, :10], to_dense(tail)[:, :15]])
+    np.testing.assert_array_equal(found, X.toarray()[order][:, columns])
 
 
 @pytest.mark.parametrize("n_rows", range(1, 10))

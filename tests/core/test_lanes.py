@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn.model_selection import KFold
 
 import fastlr
 from fastlr.matrix.layouts import dense_rows, sparse_rows
 from fastlr.matrix.products import multiply, multiply_transposed
+from fastlr.multifit import batch
 from fastlr.runtime.lanes import run_in_lanes, together
 from fastlr.runtime.simd import LANES
 from fastlr.solvers.dual_cd import replicas
@@ -88,6 +90,23 @@ def test_each_label_is_within_tol_of_a_tight_fit_alone(dense, C, n_jobs):
         best = logistic_objective(X, Y[:, k], alone.coef, alone.intercept, C)
         found = logistic_objective(X, Y[:, k], model.coef_[k], model.intercept_[k], C)
         assert found <= best * (1 + 1e-6)
+
+
+def test_folds_that_take_two_strengths_at_once_are_within_tol_of_fits_alone(monkeypatch):
+    X, rng = words(2000, 3000, 120)
+    y, Cs, sizes = draw_targets(X, "logistic", rng), [0.003, 0.03, 0.1, 1, 10], []
+    monkeypatch.setattr(
+        batch, "run_in_lanes", lambda job, count: sizes.append(count) or run_in_lanes(job, count)
+    )
+    folds = list(KFold(2).split(X))
+    model = fastlr.LogisticRegressionCV(Cs=Cs, cv=folds, n_jobs=1, store_paths=True).fit(X, y)
+    assert 4 in sizes
+    for (rows, _), path in zip(folds, model.coefs_paths_[:, 0, :, 0], strict=True):
+        for C, table in zip(Cs, path, strict=True):
+            alone = fastlr.solve(X[rows], y[rows], l2=1 / C, solver="newton-cg", tol=1e-10)
+            best = logistic_objective(X[rows], y[rows], alone.coef, alone.intercept, C)
+            found = logistic_objective(X[rows], y[rows], table[:-1], table[-1], C)
+            assert found <= best * (1 + 1e-6)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])

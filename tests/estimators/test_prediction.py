@@ -132,6 +132,24 @@ def test_threads_give_the_same_scores(monkeypatch):
     assert_array_equal(model.decision_function(sp.csr_array(DENSE)), DENSE @ model.coef_.T)
 
 
+@pytest.mark.parametrize("n_jobs", [1, 3])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("n_scores", [3, 7, 33])
+def test_a_large_float32_batch_is_scored_in_blocks(monkeypatch, n_scores, order, n_jobs):
+    monkeypatch.setattr(threads, "ENTRIES_PER_THREAD", 1)
+    rng = np.random.default_rng(0)
+    rows = np.asarray(rng.normal(size=(5003, 150)), np.float32, order)
+    coef = rng.normal(size=(n_scores, 150)) * (np.arange(150) % 3 > 0)
+    intercept = rng.normal(size=n_scores)
+    models = [assembled(coef, intercept, n_jobs=n_jobs) for _ in range(2)]
+    for model in models[0], models[1].sparsify():
+        assert_allclose(model.decision_function(rows), rows @ coef.T + intercept, atol=1e-4)
+    rows[-1, 0] = np.nan
+    for model in models:
+        with pytest.raises(ValueError, match="NaN"):
+            model.decision_function(rows)
+
+
 @pytest.mark.parametrize("scheme", ["ovr", "multinomial"])
 def test_probabilities_when_every_score_is_very_low(scheme):
     model = assembled(np.array([[-800.0], [-900.0], [-1000.0]]), multi_class=scheme)

@@ -1,0 +1,52 @@
+"""Weak L1 penalties, whose support is all but singular."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.special import expit
+
+import fastlr
+from fastlr.solvers.cd import newton
+from tests.reference import Reference, draw_targets
+
+
+def clicks(n_rows, sizes, seed=0):
+    """Return one-hot fields with many rare levels, and rare clicks."""
+    rng = np.random.default_rng(seed)
+    levels = (np.array(sizes) ** rng.random((n_rows, len(sizes)))).astype(int) - 1
+    columns = (levels + np.cumsum(sizes) - sizes).ravel()
+    indptr = len(sizes) * np.arange(n_rows + 1)
+    X = sp.csr_array((np.ones(columns.size), columns, indptr), shape=(n_rows, sum(sizes)))
+    y = rng.random(n_rows) < expit(X @ (0.3 * rng.normal(size=X.shape[1])) - 2)
+    return X, y.astype(float), rng
+
+
+@pytest.mark.parametrize("route", ["cd/schur", "cd/columns"])
+def test_tiny_coefficients_do_not_jam_the_linear_solves(route):
+    X, y, _ = clicks(20_000, np.geomspace(10, 50_000, 12).astype(int))
+    fit = fastlr.solve(X, y, l1=0.1, l2=0, solver=route, max_iter=60)
+    assert fit.converged
+    gradient = X.T @ (expit(X @ fit.coef + fit.intercept) - y)
+    assert np.abs(gradient).max() <= 0.1 * 1.05
+    assert abs(fit.coef @ gradient + 0.1 * np.abs(fit.coef).sum()) <= 1e-4 * fit.objective
+
+
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"positive": True}], ids=str)
+@pytest.mark.parametrize("loss", ["logistic", "squared", "softmax"])
+def test_relaxed_duals_never_understate_the_error(monkeypatch, loss, options):
+    X, _, rng = clicks(200, [4, 15, 40, 60])
+    y = draw_targets(X, loss, rng)
+    options = {"l1": 0.1, "l2": 0.0, "sample_weight": rng.choice([0, 1, 1, 5], 200)} | options
+    proposals, relax = [], newton.relaxed_duals
+
+    def at_every_iteration(solver, iterate):
+        proposals.append(relax(iterate.point, tol, 400, np.asarray)[0])
+        return iterate._replace(duals=proposals[-1], estimate=0.0)
+
+    monkeypatch.setattr(newton._ProximalNewton, "with_duals", at_every_iteration)
+    reference = Reference(X, y, loss, **options)
+    for tol in 1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6:
+        fit = fastlr.solve(X, y, loss, solver="cd/columns", tol=tol, **options)
+        assert fit.converged
+        assert reference.error(fit.coef, fit.intercept) <= fit.error + 1e-12
+    assert any(duals is not None for duals in proposals)
