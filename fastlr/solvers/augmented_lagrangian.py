@@ -43,8 +43,11 @@ def hinge_auto(start: Point, settings: Settings) -> Iterator[Iterate]:
     """Run dual coordinate descent while it is fast, and then the method of multipliers."""
     problem, last = start.problem, Iterate(start)
     if is_small(problem):  # A few more steps are nearly free, and they fix the last digits.
-        for last in augmented_lagrangian(start, settings._replace(tol=min(settings.tol, POLISHED))):
-            yield last._replace(can_polish=POLISHED < last.estimate <= settings.tol)
+        for step in augmented_lagrangian(start, settings._replace(tol=min(settings.tol, POLISHED))):
+            if last.can_polish and step.estimate > settings.tol:  # Rounding has spoilt it.
+                yield last._replace(can_polish=False)
+            last = step._replace(can_polish=POLISHED < step.estimate <= settings.tol)
+            yield last
         return
     if problem.smooth and problem.strongly_convex:
         logs = []
