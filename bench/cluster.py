@@ -33,7 +33,9 @@ def on_workers(client, name, scale, n_blocks, copies=1):
     def stack(which, other_sides, dtype):
         parts = [dask.delayed(_part)(name, scale, which, rows) for rows in runs]
         shapes = [(rows.stop - rows.start, *other_sides) for rows in runs]
-        return da.concatenate(list(map(da.from_delayed, parts, shapes, [dtype] * len(runs))))
+        return da.concatenate(
+            list(map(da.from_delayed, parts, shapes, [dtype] * len(runs), strict=True))
+        )
 
     arrays = client.persist([stack(0, [n_columns], float), stack(1, [], int)])
     wait(arrays)

@@ -1,9 +1,10 @@
-"""Every other library's contenders, from the `peers` extra, and the cases that each can state.
+"""Every other library's contenders, and the cases that each can state.
 
 Each library is imported only in the process that runs it.
 """
 
 from functools import partial
+from importlib.util import find_spec
 
 import joblib
 import numpy as np
@@ -13,6 +14,9 @@ from bench.contenders import SKLEARN, solution
 
 THREADS = joblib.cpu_count()
 NARROW = 2_000  # the most columns for solvers that hold a square matrix
+# Libraries beyond the `peers` extra take part if they are installed.
+OPTIONAL = {"cyanure": "cyanure", "glum": "glum", "Snap ML": "snapml"}
+ABSENT = [name for name, module in OPTIONAL.items() if not find_spec(module)]
 
 
 def by_columns(X):
@@ -114,4 +118,4 @@ def peers_for(case, X):
         ("celer", fit_celer, not smooth and squared),
         ("Snap ML", fit_snapml, through_origin),
     ]
-    return {name: contender for name, contender, able in entries if able}
+    return {name: contender for name, contender, able in entries if able and name not in ABSENT}

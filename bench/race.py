@@ -1,4 +1,4 @@
-"""Race fastlr's defaults against the fastest of seven libraries. Needs the `peers` extra.
+"""Race fastlr's defaults against the fastest other library. Needs the `peers` extra.
 
 python -m bench.race            # every case
 python -m bench.race '*-l1=*'   # some of them
@@ -12,7 +12,7 @@ from statistics import geometric_mean
 from bench import report
 from bench.contenders import fit_fastlr, set_up
 from bench.judge import ACCURACY, Case
-from bench.peers import peers_for
+from bench.peers import ABSENT, peers_for
 from bench.timing import Worker, best_time
 
 CASES = [
@@ -68,6 +68,8 @@ def main():
     header = ["Case", "fastlr", "One thread", "Fastest peer", "Peer's time", "Speed-up"]
     print(report.table(header, rows), report.LEGEND, sep="\n")
     print(f"Geometric mean {geometric_mean(ratios):.1f}x, worst {min(ratios):.1f}x.")
+    if ABSENT:
+        print(f"Not installed, and so not raced: {', '.join(ABSENT)}.")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ def speed_up(ours, theirs):
 
 
 def row(cells, widths):
-    return f"| {' | '.join(map(str.ljust, map(str, cells), widths))} |"
+    return f"| {' | '.join(map(str.ljust, map(str, cells), widths, strict=True))} |"
 
 
 def table(header, rows):

@@ -23,8 +23,9 @@ from fastlr.validation.options import (
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.problem import build_problem
 from fastlr.validation.units import Units
+lazy from fastlr.dask.input import prepare_blocks
 
-Callback = Callable[[Progress], Any]
+type Callback = Callable[[Progress], Any]
 
 
 def prepare(X: Any) -> Prepared:
@@ -53,8 +54,6 @@ def prepare_anywhere(X: Any, *vectors: Any) -> tuple[Any, ...]:
     """Return X prepared, here or on a Dask cluster, and then the vectors that go with its rows."""
     if not is_dask(X):
         return prepare(X), *vectors
-    from fastlr.dask.input import prepare_blocks
-
     return prepare_blocks(X, *vectors)
 
 

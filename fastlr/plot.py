@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+lazy import matplotlib.pyplot as plt
+lazy from matplotlib import ticker
 
 from fastlr.inference import table
 from fastlr.inference.names import shorten
@@ -236,8 +238,6 @@ def coefficients(summary: Summary, *, ratios: bool = True, ax: Any = None) -> An
 
 def _ratio_axis(ax: Any) -> None:
     """Use a logarithmic scale, but with plain numbers such as 0.5, 1 and 2."""
-    from matplotlib import ticker
-
     ax.set_xscale("log")
     decades = np.ptp(np.log10(ax.get_xlim()))
     rounded = ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1,))
@@ -293,8 +293,6 @@ def convergence(fits: Any, *, ax: Any = None) -> Any:
 def _axes(ax: Any, **figure: Any) -> Any:
     if ax is not None:
         return ax
-    import matplotlib.pyplot as plt
-
     return plt.subplots(layout="constrained", **figure)[1]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,19 +14,25 @@ from fastlr.multifit.path import path
 from fastlr.runtime import cache
 from fastlr.runtime.docstrings import documented
 from fastlr.runtime.threads import Pool
+from fastlr.runtime.types import members
 from fastlr.solvers.dual_cd.replicas import Replicas
 from fastlr.solvers.registry import UnsuitedSolverError
 from fastlr.validation.options import LossName
 from fastlr.validation.values import check_choice
+lazy from fastlr.estimators.linear import Ridge
+lazy from fastlr.estimators.logistic import LogisticRegression
+lazy from fastlr.estimators.poisson import PoissonRegressor
+lazy from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
+lazy from fastlr.estimators.svm import LinearSVC
 
-Format: TypeAlias = Literal["csr", "ones", "dense"]
-Dtype: TypeAlias = Literal["float64", "float32"]
-IndexDtype: TypeAlias = Literal["int32", "int64"]
+type Format = Literal["csr", "ones", "dense"]
+type Dtype = Literal["float64", "float32"]
+type IndexDtype = Literal["int32", "int64"]
 
-FORMATS = get_args(Format)
-DTYPES = get_args(Dtype)
-INDEX_DTYPES = get_args(IndexDtype)
-LOSSES = get_args(LossName)
+FORMATS = members(Format)
+DTYPES = members(Dtype)
+INDEX_DTYPES = members(IndexDtype)
+LOSSES = members(LossName)
 
 _LASSO = {"l1": 1.0, "l2": 0.0}
 _WEAK_LASSO = {"l1": 0.01, "l2": 0.0, "max_iter": 8}
@@ -152,13 +158,6 @@ def _matrix(shape: tuple[int, int, int], form: str, dtype: str, index_dtype: str
 
 
 def _fit_and_predict(X: Any, y: Any, loss: str, sgd: bool) -> None:
-    # These are imported here, so that `import fastlr` does not import scikit-learn.
-    from fastlr.estimators.linear import Ridge
-    from fastlr.estimators.logistic import LogisticRegression
-    from fastlr.estimators.poisson import PoissonRegressor
-    from fastlr.estimators.sgd import SGDClassifier, SGDRegressor
-    from fastlr.estimators.svm import LinearSVC
-
     by_loss = {
         "squared": Ridge(),
         "poisson": PoissonRegressor(),

@@ -3,7 +3,7 @@
 import doctest
 import inspect
 import re
-from typing import Literal, get_args, get_origin
+from typing import Literal, TypeAliasType, get_args, get_origin
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,6 +11,7 @@ import pytest
 
 import fastlr
 from fastlr.estimators.solving import AnySolver
+from fastlr.runtime.types import members
 from fastlr.solvers.registry import METHODS
 from fastlr.validation.options import SolverName
 
@@ -43,6 +44,8 @@ def entries(target, title):
 
 
 def literals(annotation):
+    if isinstance(annotation, TypeAliasType):
+        return literals(annotation.__value__)
     if get_origin(annotation) is Literal:
         return set(get_args(annotation))
     return set().union(*map(literals, get_args(annotation)))
@@ -87,4 +90,4 @@ def test_example_is_true(name):
 
 
 def test_solver_names_are_those_of_the_registry():
-    assert set(get_args(SolverName)) == set(METHODS) < set(get_args(AnySolver))
+    assert set(members(SolverName)) == set(METHODS) < set(members(AnySolver))

@@ -24,7 +24,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - run: pip install -e ".[test,lint]"
       - run: ruff check .
       - run: ruff format --check .
@@ -32,25 +32,19 @@ jobs:
       - run: lint-imports
 
   newest:
-    name: newest dependencies (${{ matrix.os }}, ${{ matrix.python }})
+    name: newest dependencies (${{ matrix.os }})
     strategy:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, macos-latest, windows-latest]
-        python: ["3.11", "3.13"]
-        include:
-          - python: "3.11"
-            scikit-learn: scikit-learn
-          - python: "3.13"
-            scikit-learn: scikit-learn>=1.10
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
-      - run: pip install -e ".[test]" "${{ matrix.scikit-learn }}"
+          python-version: "3.15"
+      - run: pip install -e ".[test]"
       - run: pytest -n auto
 
   oldest:
@@ -61,7 +55,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version: "3.15"
       - run: pip install uv
       - run: uv pip install --system --resolution lowest-direct -e ".[test]"
       - run: pytest -n auto
@@ -74,7 +68,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - run: pip install -e ".[test]"
       - run: .ci/bounds
 
@@ -88,7 +82,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - run: pip install -e ".[test]"
       - run: pytest -n auto
 
@@ -99,7 +93,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - run: pip install build
       - run: python -m build
       - run: python -m zipfile --list dist/*-py3-none-any.whl | grep fastlr/py.typed
@@ -120,7 +114,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - run: pip install -e ".[bench]"
       - run: pytest bench/ --benchmark-json benchmarks.json
       - run: python -m bench.sweep --sizes tiny --forms csr-unsorted pandas

@@ -17,7 +17,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - run: pip install -e ".[test]"
       - run: pip install --upgrade --pre numba llvmlite
       - run: pip show numba llvmlite

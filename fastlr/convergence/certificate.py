@@ -11,12 +11,12 @@ is at least zero, so nothing cancels between them. `docs/solvers.md` derives the
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from fastlr.objective.penalty import Penalty
 from fastlr.runtime.types import EPSILON, Array
 
-Status: TypeAlias = Literal["converged", "max_iter", "stalled", "stopped", "separated", "one_class"]
+type Status = Literal["converged", "max_iter", "stalled", "stopped", "separated", "one_class"]
 
 LEAST_TOL = 1e-13  # The rounding of the gap's own terms is not far below this.
 TERM_ROUNDING = 8  # A slope, or a term of the gap, is off by at most this many epsilons.

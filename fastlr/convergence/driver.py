@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastlr.convergence.certificate import Certificate, Status, passes
 from fastlr.convergence.dual_points import certify_by_bound, certify_point, value_rounding
@@ -13,7 +13,7 @@ from fastlr.convergence.separation import is_completely_separated
 from fastlr.objective.point import Point
 from fastlr.runtime.types import TINY
 
-Observer: TypeAlias = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
+type Observer = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
 FALLBACK_ITERATIONS = 100
 TIGHTER = 10  # A lower bound that serves other points must be this many times within `tol`.

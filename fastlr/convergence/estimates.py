@@ -35,7 +35,7 @@ def estimate_gap(
 
 
 def mean_gap(penalty: Penalty, table: Array, gradient: Array) -> float:
-    """Return the gap of a pure L1 penalty, if each column's error were mended apart from the rest."""
+    """Return the gap of a pure L1 penalty, if each column's error were mended on its own."""
     l1, _, lower, upper = (part[:, None] for part in penalty)
     errors = np.abs(table * gradient + l1 * np.abs(table))
     return float(errors.sum(where=(table > lower) & (table < upper) & (l1 > 0)))

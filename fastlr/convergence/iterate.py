@@ -4,7 +4,7 @@ The driver decides when to stop. A solver ends its stream only when it can do no
 """
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from fastlr.convergence.certificate import Certificate
 from fastlr.linalg.cholesky import HessianFactor
@@ -34,4 +34,4 @@ class Iterate(NamedTuple):
     route: str = ""
 
 
-Solver: TypeAlias = Callable[[Point, Settings], Iterator[Iterate]]
+type Solver = Callable[[Point, Settings], Iterator[Iterate]]

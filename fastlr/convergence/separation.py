@@ -1,5 +1,7 @@
 """Tells when unpenalised features separate the classes, so that the optimum lies at infinity."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastlr.matrix.layouts import to_scipy
@@ -7,7 +9,6 @@ from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss
 from fastlr.objective.point import Line, Point
 from fastlr.objective.problem import Problem
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import EPSILON, Array
 
 SETTLED = 1e-4  # A fit that is known to have no optimum may end at this relative gain.
@@ -60,7 +61,7 @@ class Separation:
         direction = line.direction * (endless & problem.penalty.unpenalised()[:, None])
         return Line(before, direction).max_change > LONG_STEP
 
-    @lazy
+    @cached_property
     def _one_feature_separates(self) -> bool:
         return bool(lone_separators(self._problem).any())
 

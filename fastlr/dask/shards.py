@@ -51,7 +51,7 @@ class ClusterShards:
     def __len__(self) -> int:
         return len(self._blocks)
 
-    def apply(self, function: Callable[..., Any], *args: Any) -> "ClusterShards":
+    def apply(self, function: Callable[..., Any], *args: Any) -> ClusterShards:
         derived = copy(self)
         derived._lineage = self._lineage | {
             next(self._step_numbers): self._message(function, *args)

@@ -11,7 +11,9 @@ from fastlr.dask.arrays import align, is_single, map_row_blocks
 from fastlr.runtime.types import Array
 from fastlr.validation.values import check_block_weights, require_weight
 
-Encode = Callable[[Array, int], tuple[Array, Array]]  # returns the classes, and each row's place
+type Encode = Callable[
+    [Array, int], tuple[Array, Array]
+]  # returns the classes, and each row's place
 
 
 def block_weights(sample_weight: Any, heights: Sequence[int]) -> Any:

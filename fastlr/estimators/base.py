@@ -28,6 +28,8 @@ from fastlr.validation.frames import is_records
 from fastlr.validation.matrix import check_matrix, check_operand
 from fastlr.validation.options import none_if_zero
 from fastlr.validation.values import check_number, check_offset
+lazy from fastlr.dask.prediction import Predictor, map_rows
+lazy from fastlr.estimators.cluster import METRICS
 
 _OFFSET_NEEDED = (
     "This {} was fitted with an offset, so it needs one to predict or score. Pass the offset of "
@@ -156,22 +158,16 @@ class LinearModel(StoredEstimator):
 
         It is the calling class's own method, or a subclass's override would be applied twice.
         """
-        from fastlr.dask.prediction import map_rows
-
         X, offset = self._encode(X), self._check_offset(offset)
         return map_rows(self._for_blocks(method, X, **options), X, offset)
 
     def _score_blocks(self, metric: str, X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
         """Return the "r2" or the "accuracy" of the predictions for a Dask X."""
-        from fastlr.estimators.cluster import METRICS
-
         X, offset = self._encode(X), self._check_offset(offset)
         return METRICS[metric](self._for_blocks(type(self).predict, X), X, y, sample_weight, offset)
 
     def _for_blocks(self, method: Callable[..., Array], X: Any, **options: Any) -> Any:
         """Check an encoded Dask X, and return a method of a copy of this model for its blocks."""
-        from fastlr.dask.prediction import Predictor
-
         n_features = self._coef_table().shape[1]
         if not np.isnan(X.shape[-1]) and X.ndim == 2:
             self._check_width(X.shape[1])

@@ -32,6 +32,7 @@ from fastlr.results import Fit
 from fastlr.runtime.docstrings import documented
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.options import LossName, Options, Task, none_if_zero
+lazy from fastlr.estimators import cluster
 
 
 class BatchClassifier(LinearClassifier):
@@ -86,8 +87,6 @@ class BatchClassifier(LinearClassifier):
     def _fit_classes(self, task: Task, options: Options) -> tuple[list[Fit], dict[str, Any]]:
         A = task.A
         if A.on_cluster and is_dask(task.y):
-            from fastlr.estimators import cluster
-
             labels = cluster.check_labels(A, task.y, task.sample_weight, self.class_weight)
         else:
             labels = check_labels(task.y, A.shape[0], task.sample_weight, self.class_weight)

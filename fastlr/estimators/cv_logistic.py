@@ -29,7 +29,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         The values to try, or how many to space evenly in their logarithm from 1e-4 to 1e4. That
         grid ends once the held-out score has turned or is flat, which may be sooner or later.
     alphas : int or array
-        `1 / Cs`, as scikit-learn spells it from 1.10. Set one or the other.
+        `1 / Cs`, as scikit-learn spells it. Set one or the other.
     l1_ratios : list of floats
         The values to try, from 0, for L2, to 1, for L1.
     cv : int, splitter, or list of (train, test) pairs
@@ -117,7 +117,7 @@ class LogisticRegressionCV(LogisticClassifier, CrossValidated):
         scoring: Any = None,
         refit: bool = True,
         store_paths: bool = False,
-        penalty: Literal[PenaltyName, "deprecated"] = "deprecated",
+        penalty: PenaltyName | Literal["deprecated"] = "deprecated",
         class_weight: Any = None,
         fit_intercept: bool = True,
         solver: AnySolver = "auto",

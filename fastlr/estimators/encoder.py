@@ -17,6 +17,7 @@ from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.frames import listing
 from fastlr.validation.values import check_flag, check_integer
+lazy from fastlr.dask.arrays import spaced_rows
 
 MAX_HASH_BITS = 30  # The numbers' columns come after the hashed ones, and all must be below 2^31.
 MAX_NAMED_BITS = 20  # A notebook asks for all the names each time that it shows an encoder.
@@ -189,8 +190,6 @@ class FrameEncoder(TransformerMixin, StoredEstimator, auto_wrap_output_keys=None
             return as_table(X)
         if self.hash_bits is None:
             raise ValueError("A Dask frame needs hash_bits, as in FrameEncoder(hash_bits=20).")
-        from fastlr.dask.arrays import spaced_rows
-
         return as_table(spaced_rows(X, DASK_ROWS))
 
     def _learn(self, table: Table) -> Encoding:

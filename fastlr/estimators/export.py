@@ -150,14 +150,10 @@ def _counterpart(model: LinearModel) -> Any:
 
 
 def _logistic_penalty(model: Any, defaults: dict[str, Any]) -> dict[str, Any]:
-    """Spell the penalty as the installed scikit-learn does, with a solver that takes it."""
+    """Spell the penalty as scikit-learn does, with a solver that takes it."""
     C, ratio = (model.C_, model.l1_ratio_) if hasattr(model, "C_") else model._penalty()
-    spelled = {"solver": "saga" if ratio else "lbfgs", "C": C, "l1_ratio": ratio}
-    if "alpha" in defaults:  # from 1.10
-        return spelled | {"alpha": 1 / C, "C": defaults.get("C")}
-    if defaults["penalty"] == "l2":  # before 1.8
-        return spelled | {"penalty": "elasticnet" if ratio else "l2", "l1_ratio": ratio or None}
-    return spelled | {"penalty": defaults["penalty"]}
+    solver = "saga" if ratio else "lbfgs"
+    return {"solver": solver, "l1_ratio": ratio, "alpha": 1 / C, "C": defaults.get("C")}
 
 
 def _ensemble(

@@ -7,6 +7,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+lazy import pandas as pd
 
 from fastlr.frames.encoding import Encoding
 from fastlr.frames.fields import CategoryField
@@ -33,8 +34,6 @@ def column_transformer(encoding: Encoding) -> ColumnTransformer:
 
     scikit-learn's transformers are fitted to made-up columns that teach them what is known.
     """
-    import pandas as pd
-
     named = all(isinstance(label, str) for label in encoding.labels)
     steps = []
     examples: dict[Any, Any] = {}

@@ -30,6 +30,7 @@ from fastlr.validation.values import (
     check_weights,
     densified,
 )
+lazy from fastlr.dask.targets import check_block_targets
 
 ENTRIES = """
 copy_X : bool
@@ -56,8 +57,6 @@ def check_weighted_targets(A: Prepared, y: Any, sample_weight: Any) -> tuple[Any
     """Do as `check_targets`, here or on a cluster. Return the total weight too."""
     if not A.on_cluster:
         return check_targets(y, A.shape[0]), check_weights(sample_weight, A.shape[0]).sum()
-    from fastlr.dask.targets import check_block_targets
-
     require_target(y)
     return check_block_targets(cast(Any, A), y, sample_weight)
 

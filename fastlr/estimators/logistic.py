@@ -118,7 +118,7 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
     C : float
         The inverse of the penalty's strength; `np.inf` for no penalty.
     alpha : float
-        `1 / C`, as scikit-learn spells it from 1.10. Set one or the other.
+        `1 / C`, as scikit-learn spells it. Set one or the other.
     multi_class : {"multinomial", "ovr", "ovo"}
         For three or more classes: softmax, one against the rest, or a vote among pairs.
     solver : str
@@ -170,7 +170,7 @@ class LogisticRegression(LogisticClassifier, BatchClassifier):
 
     def __init__(
         self,
-        penalty: Literal[PenaltyName, "deprecated"] | None = "deprecated",
+        penalty: PenaltyName | Literal["deprecated"] | None = "deprecated",
         *,
         C: float = 1.0,
         alpha: float = 1.0,

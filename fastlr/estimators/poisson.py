@@ -26,6 +26,7 @@ from fastlr.runtime.types import Array
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.options import Seed, Selection, Task, none_if_zero
 from fastlr.validation.values import check_number, check_vector, check_weights, require_weight
+lazy from fastlr.dask.prediction import summarize_predictions
 
 _ENTRIES = """
 y : array of shape (n_samples,)
@@ -165,8 +166,6 @@ class PoissonRegressor(LinearRegressor, Summarized):
             means = self.predict(X) if offset is None else self.predict(X, offset)
             blocks = [_deviances(y, means, check_weights(sample_weight, len(means)))]
         else:
-            from fastlr.dask.prediction import summarize_predictions
-
             X = self._encode(X)
             predictor, offset = self._for_blocks(type(self).predict, X), self._check_offset(offset)
             blocks = summarize_predictions(_deviances, predictor, X, y, sample_weight, offset)

@@ -5,7 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from fastlr.runtime.types import Array
 from fastlr.validation.options import none_if_zero
 from fastlr.validation.values import check_choice
 
-Rule: TypeAlias = Literal["min", "1se"]
+type Rule = Literal["min", "1se"]
 
 MAX_EXTENSIONS = 30  # decades, which is enough for L2 on columns whose scales differ by 1e15
 # On separable classes the score rises for ever. But a strength that is past every column's own by
@@ -46,7 +46,7 @@ _TRIAL = np.dtype(
 class CrossValidated(LinearModel):
     """A model whose penalty is chosen by its `_search_type`."""
 
-    _search_type: ClassVar[type["Search"]]
+    _search_type: ClassVar[type[Search]]
 
     @documented()
     def fit(

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +17,6 @@ from fastlr.matrix.layouts import Layout
 from fastlr.matrix.products import multiply
 from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.epoch import Config
 from fastlr.solvers.sgd.schedules import TRUSTED_ROWS
@@ -48,7 +48,7 @@ class Features(NamedTuple):
 class SGDModel(SGDParameters, Summarized):
     _state: State
 
-    @lazy
+    @cached_property
     def coef_(self) -> Array:
         """Read off the state on demand, so that a batch need not pay for the model's width."""
         if not hasattr(self, "_state"):

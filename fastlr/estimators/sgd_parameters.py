@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
 import numpy as np
 
 from fastlr.estimators.solving import PenaltyName, check_l1_ratio
 from fastlr.objective.losses import Loss
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import Array, members
 from fastlr.solvers.sgd.epoch import Config
 from fastlr.solvers.sgd.schedules import Schedule, ScheduleName
 from fastlr.solvers.sgd.training import Stopping
@@ -112,7 +112,7 @@ class SGDParameters:
 
     def _check_config(self, loss: Loss, n_features: int, labels: Array | None) -> Config:
         check_number(self.epsilon, "epsilon")
-        check_choice(self.penalty, "penalty", (*get_args(PenaltyName), None))
+        check_choice(self.penalty, "penalty", (*members(PenaltyName), None))
         alpha = check_number(self.alpha, "alpha")
         # As in scikit-learn's SGD, "l1" and "l2" overrule `l1_ratio` without a warning.
         ratio = check_l1_ratio(self.penalty, self.l1_ratio, unset=self.l1_ratio or 0)
@@ -151,7 +151,7 @@ class SGDParameters:
         return factors_of
 
     def _check_schedule(self, alpha: float) -> Schedule:
-        name = check_choice(self.learning_rate, "learning_rate", get_args(ScheduleName))
+        name = check_choice(self.learning_rate, "learning_rate", members(ScheduleName))
         # Zero is older scikit-learn's default, for the one schedule that has no use for `eta0`.
         unset = self.eta0 is None or (name == "optimal" and self.eta0 == 0)
         eta0 = None if unset else check_number(self.eta0, "eta0", SMALLEST)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,19 +11,19 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastlr.results import Fit
 from fastlr.runtime.text import printable
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import Array, members
 from fastlr.solvers.registry import ROUTES
 from fastlr.validation.options import Options, SolverName, check_options
 from fastlr.validation.values import check_choice, check_flag, check_number
 
 # scikit-learn's names for methods that fastlr lacks or arranges otherwise. They mean "auto".
-ForeignSolver: TypeAlias = Literal[
+type ForeignSolver = Literal[
     "liblinear", "svd", "cholesky", "lsqr", "sparse_cg", "newton-cd", "newton-cd-gram"
 ]
-AnySolver: TypeAlias = Literal[SolverName, ForeignSolver]
-PenaltyName: TypeAlias = Literal["l1", "l2", "elasticnet"]
+type AnySolver = SolverName | ForeignSolver
+type PenaltyName = Literal["l1", "l2", "elasticnet"]
 
-_FOREIGN_SOLVERS, _ALL_SOLVERS = get_args(ForeignSolver), get_args(AnySolver)
+_FOREIGN_SOLVERS, _ALL_SOLVERS = members(ForeignSolver), members(AnySolver)
 _MAX_LISTED = 10  # fits or columns named in a warning
 _MAX_NAME = 40  # characters
 

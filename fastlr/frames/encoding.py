@@ -1,7 +1,8 @@
 """A fitted encoding, which turns the rows of a table into a CSR matrix."""
 
 import dataclasses
-from typing import Any, Self, TypeAlias, get_args
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,16 +11,16 @@ from fastlr.frames.fields import CategoryField, NumberField
 from fastlr.frames.tables import Table, as_table
 from fastlr.frames.terms import Hashed, Indicators, Number, Term
 from fastlr.runtime import memory
-from fastlr.runtime.lazy import lazy
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import Array, members
 from fastlr.validation.blocks import is_dask
 from fastlr.validation.frames import listing
+lazy from fastlr.dask.arrays import encode_partitions
 
-Field: TypeAlias = NumberField | CategoryField
+type Field = NumberField | CategoryField
 
 FEW_ROWS = 16  # Up to so many are quicker one by one than column by column.
 _BLOCK_ROWS = 8192  # A block's entries stay in the cache while they are put in the order of rows.
-_PARTS = {kind.__name__: kind for kind in (*get_args(Field), *get_args(Term))}
+_PARTS = {kind.__name__: kind for kind in (*members(Field), *members(Term))}
 
 
 class Encoding:
@@ -34,8 +35,6 @@ class Encoding:
     def transform(self, X: Any) -> Any:
         """Return X as a CSR matrix, or a Dask frame as a lazy array of them."""
         if is_dask(X):
-            from fastlr.dask.arrays import encode_partitions
-
             return encode_partitions(X, self.transform, self.width)
         return self.matrix(as_table(X, self.labels))
 
@@ -63,7 +62,7 @@ class Encoding:
             names[term.start : term.start + term.width] = term.names(fields)
         return names
 
-    @lazy
+    @cached_property
     def sources(self) -> Array:
         """For each column of the matrix, the label of the input that it comes from."""
         sources = np.empty(self.width, object)

@@ -7,18 +7,18 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fastlr.frames.hashing import hash_level, spelled
 from fastlr.frames.tables import Categories, Table
 from fastlr.frames.values import Level, as_level, as_number, kind_of, refuse_change
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.validation.values import LARGEST, check_finite
 
-Column: TypeAlias = Callable[[slice], Array]  # It gives what was read for a block of rows.
+type Column = Callable[[slice], Array]  # It gives what was read for a block of rows.
 
 
 @dataclass
@@ -55,11 +55,11 @@ class CategoryField:
     levels: list[Level] | None  # With None, a level's code is its hash.
     refuses_unseen: bool
 
-    @lazy
+    @cached_property
     def _places(self) -> dict[Level, int]:
         return {level: place for place, level in enumerate(self.levels or ())}
 
-    @lazy
+    @cached_property
     def _spelled_label(self) -> bytes:
         return spelled(as_level(self.label, self.label))
 

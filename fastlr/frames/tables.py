@@ -99,7 +99,7 @@ class Records(Table):
     def _objects(self, label: Any) -> list[Any]:
         try:
             return [record[label] for record in self.records]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             self.rows([label])  # This names the row.
             raise
 

@@ -7,14 +7,14 @@ entry, whatever its column.
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from fastlr.frames.hashing import hash_pair
 from fastlr.runtime.types import Array
 
-Read: TypeAlias = dict[Any, Any]
+type Read = dict[Any, Any]
 
 
 @dataclass
@@ -137,4 +137,4 @@ class Hashed:
         return [f"hash {column}" for column in range(self.width)]
 
 
-Term: TypeAlias = Number | MissingFlag | Indicators | Cross | Hashed
+type Term = Number | MissingFlag | Indicators | Cross | Hashed

@@ -5,13 +5,13 @@ import math
 from collections.abc import Hashable
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
 from fastlr.validation.values import LARGEST
 
-Level: TypeAlias = str | bytes | int | float | None  # None is the missing value.
+type Level = str | bytes | int | float | None  # None is the missing value.
 
 
 def as_level(value: Any, label: Any) -> Level:

@@ -64,7 +64,7 @@ class Findings(NamedTuple):
     testable: bool = False
     limit: Point | None = None  # under separation, where the likelihood is as good as at its bound
 
-    def withheld(self, reason: str) -> "Findings":
+    def withheld(self, reason: str) -> Findings:
         note = f"No standard errors, p-values or AIC: {reason}"
         return self._replace(notes=[note, *self.notes], rank=np.nan, limit=None)
 

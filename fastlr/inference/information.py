@@ -52,7 +52,7 @@ class Covariance(NamedTuple):
     terms: Array = np.empty(0, int)  # their places in the summary
     matrix: Array = np.empty((0, 0))
 
-    def take(self, kept: Array) -> "Covariance":
+    def take(self, kept: Array) -> Covariance:
         return Covariance(self.terms[kept], self.matrix[np.ix_(kept, kept)])
 
     def std_err(self, n_terms: int) -> Array:

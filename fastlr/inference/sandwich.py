@@ -1,15 +1,15 @@
 """The kinds of sandwich: White's, MacKinnon and White's corrections of it, and the clustered."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fastlr.inference.information import Covariance, Information, Meat
 from fastlr.inference.weights import Weighting
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import Array, members
 from fastlr.validation.values import check_choice
 
-CovType: TypeAlias = Literal["auto", "model", "robust", "HC0", "HC1", "HC3", "cluster"]
+type CovType = Literal["auto", "model", "robust", "HC0", "HC1", "HC3", "cluster"]
 
 FULL_LEVERAGE = 1 - 1e-8
 NEGLIGIBLE_SHARE = 1e-8  # of a variance
@@ -28,7 +28,7 @@ class Method(NamedTuple):
 
 
 def check_method(cov: str, groups: Any, weighting: Weighting) -> Method:
-    check_choice(cov, "cov", get_args(CovType))
+    check_choice(cov, "cov", members(CovType))
     if cov == "auto":
         cov = "cluster" if groups is not None else "HC0" if weighting.needs_sandwich else "model"
     if cov == "cluster" and groups is None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
+lazy import pandas as pd
 
 from fastlr.inference import table
 from fastlr.inference.information import Covariance
@@ -251,8 +252,6 @@ class Summary:
         pandas.DataFrame
             A row for each term.
         """
-        import pandas as pd
-
         return pd.DataFrame(table.columns(self), index=pd.Index(self.names, name="term"))
 
     def __repr__(self) -> str:

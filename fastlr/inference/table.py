@@ -41,7 +41,8 @@ def as_text(summary: Any) -> str:
 def _text_table(cells: Cells) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     head, *body = (
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, row, widths[1:])]) for name, *row in cells
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, row, widths[1:], strict=True)])
+        for name, *row in cells
     )
     return "\n".join([head, "-" * len(head), *body])
 

@@ -1,13 +1,13 @@
 """What a row's weight means. The coefficients are the same either way, but not their errors."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fastlr.runtime.types import Array
+from fastlr.runtime.types import Array, members
 from fastlr.validation.values import check_choice, check_weights
 
-WeightType: TypeAlias = Literal["auto", "frequency", "sampling", "precision"]
+type WeightType = Literal["auto", "frequency", "sampling", "precision"]
 
 
 class Response(NamedTuple):
@@ -34,7 +34,7 @@ class Weighting(NamedTuple):
 
 def check_weighting(weights: Array, response: Response, kind: str, cov: str) -> Weighting:
     """Interpret the `weights` of the loss: sample weights, times class weights, times trials."""
-    check_choice(kind, "weight_type", get_args(WeightType))
+    check_choice(kind, "weight_type", members(WeightType))
     given = check_weights(response.sample_weight, len(weights))
     if kind == "auto":
         kind = "frequency" if cov == "model" or (given == np.rint(given)).all() else "sampling"

@@ -1,14 +1,13 @@
 """Preconditioned conjugate gradients."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import blas
 
 from fastlr.runtime.types import Array
 
-Operator: TypeAlias = Callable[[Array], Array]
+type Operator = Callable[[Array], Array]
 
 LEAST_REDUCTION = 1e-28  # Beyond this fall in the squared residual, only rounding is left.
 

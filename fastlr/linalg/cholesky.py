@@ -59,7 +59,7 @@ class HessianFactor:
             self._factor_suspects(matrix, suspects)
 
     @classmethod
-    def on_part(cls, point: Point, active: Array, with_l2: bool) -> "HessianFactor":
+    def on_part(cls, point: Point, active: Array, with_l2: bool) -> HessianFactor:
         """Factor over the features that have an `active` coefficient, and then the intercept."""
         problem, columns = point.problem, np.flatnonzero(active[:-1].any(axis=1))
         rows = np.append(columns, len(active) - 1)

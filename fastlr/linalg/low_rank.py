@@ -30,7 +30,7 @@ class Blocks(NamedTuple):
     starts: Array
 
     @classmethod
-    def of(cls, diagonal: Array, vector: Array, labels: Array) -> "Blocks":
+    def of(cls, diagonal: Array, vector: Array, labels: Array) -> Blocks:
         """Make a block of the coordinates with each label. Those with no `vector` need none."""
         members = np.flatnonzero(vector)
         members = members[np.argsort(labels[members], kind="stable")]
@@ -53,7 +53,10 @@ class DominantRows:
     """The row that gives each column the most curvature, and the root of that curvature."""
 
     def __init__(self, columns: Columns, curvatures: Array) -> None:
-        rows, self._roots = np.zeros(len(columns.features), np.intp), np.zeros(len(columns.features))
+        rows, self._roots = (
+            np.zeros(len(columns.features), np.intp),
+            np.zeros(len(columns.features)),
+        )
         _find_dominant_rows(columns, curvatures, rows, self._roots)
         self._labels = np.unique(rows, return_inverse=True)[1]
 

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastlr.matrix.columns import by_frequency
-from fastlr.matrix.products import column_moments, gram, multiply_transposed
+from fastlr.matrix.products import column_moments, gram
 from fastlr.matrix.shards import LocalShards
 from fastlr.matrix.split import Split, split_columns, transfer
 from fastlr.matrix.square import submatrix

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.sparse as sp
+lazy from scipy.sparse.linalg import splu
 
 from fastlr.matrix.column_subset import ColumnSubset
 from fastlr.matrix.layouts import to_scipy
@@ -15,8 +16,6 @@ class SparseBlock:
     """`curvatures` has a row for each class, and `ridge` is added to the diagonal."""
 
     def __init__(self, subset: ColumnSubset, curvatures: Array, ridge: Array) -> None:
-        from scipy.sparse.linalg import splu  # It is slow to import, and few fits need it.
-
         entries = to_scipy(subset.copied()).tocoo()
         columns, rows, size = entries.row, entries.col, len(ridge)
         classes = subset.columns.classes[columns]

@@ -70,7 +70,7 @@ class SparseCholesky(NamedTuple):
     @classmethod
     def attempt(
         cls, X: Layout, curvatures: Array, ridge: Array, intercept: bool
-    ) -> "SparseCholesky | None":
+    ) -> SparseCholesky | None:
         """Factor the matrix, unless its core turns out to cost far more than was estimated."""
         size = X.n_columns + 1
         sparse, order, pivots, core = _eliminate_rare(X, curvatures, ridge, intercept)

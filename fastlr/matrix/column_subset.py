@@ -45,7 +45,7 @@ class ColumnSubset:
             cuts = np.searchsorted(work, np.arange(1, parts) * self.cost // parts)
             self._shares = np.split(self._shares[0], cuts)
 
-    def take(self, places: Array, classes: Array | None = None) -> "ColumnSubset":
+    def take(self, places: Array, classes: Array | None = None) -> ColumnSubset:
         """Return some of the columns, maybe for other classes."""
         packed, features, own = self.columns
         columns = Columns(packed, features[places], own[places] if classes is None else classes)
@@ -81,7 +81,7 @@ class ColumnSubset:
         transposed = ByColumns(self.copied()).exact(self._pool)
         return slice_rows(transposed, slice(0, self.columns.packed.n_columns))
 
-    def pruned(self, weights: Array, limits: Array) -> "ColumnSubset":
+    def pruned(self, weights: Array, limits: Array) -> ColumnSubset:
         """Return a copy without the entries whose square times the table's is below a limit."""
         packed, features, classes = self.columns
         assert not isinstance(packed, DenseRows)

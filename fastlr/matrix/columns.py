@@ -1,6 +1,7 @@
 """Work on chosen columns of a matrix that is stored by rows."""
 
 import threading
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,6 @@ from fastlr.matrix.products import (
 from fastlr.matrix.rows import following, walk
 from fastlr.runtime import lanes
 from fastlr.runtime.jit import CHUNK_ENTRIES, count_bits, inline, kernel
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
@@ -129,7 +129,7 @@ class Compact:
             return np.sum(pool.map(lambda part: column_moments(*part)[:, 1], parts), axis=0)
         return multiply_transposed(self._squares, curvatures[:, None])[:, 0]
 
-    @lazy
+    @cached_property
     def _squares(self) -> Layout:
         """Lanes can share plain products with this, which repays its copy."""
         X = self.X
@@ -167,11 +167,11 @@ class ByColumns:
             self._counts = np.append(counts, np.uint32(n_rows(X)))
         return self._counts
 
-    @lazy
+    @cached_property
     def largest_entry(self) -> float:
         return largest_entry(self._X)
 
-    @lazy
+    @cached_property
     def row_norms(self) -> Array:
         return row_norms(self._X)
 

@@ -21,7 +21,7 @@ def multiply_accurately(
     return out, errors
 
 
-def multiply_transposed_accurately(X: Layout, factors: Array, sizes: Array) -> "Unrounded":
+def multiply_transposed_accurately(X: Layout, factors: Array, sizes: Array) -> Unrounded:
     """Return `[X, 1].T @ factors`, and `|[X, 1]|.T @ sizes`, which has one column."""
     shape = factors.shape[1], X.n_columns + 1
     order: Any = "C" if X.is_dense() else "F"
@@ -37,7 +37,7 @@ class Unrounded:
     def __init__(self, high: Array, low: Array, magnitudes: Array) -> None:
         self.high, self.low, self.magnitudes = high, low, magnitudes
 
-    def __add__(self, other: "Unrounded") -> "Unrounded":
+    def __add__(self, other: Unrounded) -> Unrounded:
         high, error = _two_sum(self.high, other.high)
         return Unrounded(high, self.low + other.low + error, self.magnitudes + other.magnitudes)
 

@@ -4,7 +4,7 @@ Index arrays are unsigned, which spares Numba a test for negative indices at eve
 arrays are read-only views: the caller's data is safe, and each kernel compiles once per layout.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -87,7 +87,7 @@ class RoundedRows(DenseRows):
     """A float32 array whose products may be summed in float32. No certificate rests on one."""
 
 
-Layout: TypeAlias = CsrRows | OnesRows | DenseRows
+type Layout = CsrRows | OnesRows | DenseRows
 
 
 @generic

@@ -11,8 +11,8 @@ from fastlr.runtime.threads import Pool
 class Sums(tuple[Any, ...]):
     """Several sums that travel together. They add up entry by entry."""
 
-    def __add__(self, other: Any) -> "Sums":
-        return Sums(map(add, self, other))
+    def __add__(self, other: Any) -> Sums:
+        return Sums(map(add, self, other, strict=True))
 
 
 class Shards(Protocol):
@@ -20,7 +20,7 @@ class Shards(Protocol):
 
     def __len__(self) -> int: ...
 
-    def apply(self, function: Callable[..., Any], *args: Any) -> "Shards":
+    def apply(self, function: Callable[..., Any], *args: Any) -> Shards:
         """Return `function(shard, *args)` as new shards, which stay where the old ones are."""
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:
@@ -46,10 +46,10 @@ class LocalShards:
     def __len__(self) -> int:
         return len(self.parts)
 
-    def zip(self, others: Sequence[Any]) -> "LocalShards":
+    def zip(self, others: Sequence[Any]) -> LocalShards:
         return LocalShards(list(zip(self.parts, others, strict=True)), self.pool)
 
-    def apply(self, function: Callable[..., Any], *args: Any) -> "LocalShards":
+    def apply(self, function: Callable[..., Any], *args: Any) -> LocalShards:
         return LocalShards(self.pool.map(lambda part: function(part, *args), self.parts), self.pool)
 
     def sum(self, function: Callable[..., Any], *args: Any) -> Any:

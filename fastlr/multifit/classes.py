@@ -31,7 +31,7 @@ from fastlr.validation.values import check_offset
 # scores, as bagging and one-vs-one do, and leave those their digits.
 CERTAIN = 1e3
 
-Starts = Sequence[Any] | None
+type Starts = Sequence[Any] | None
 
 
 def solve_each(
@@ -67,7 +67,7 @@ def solve_each(
             problem, units = build_problem(task(k), options, pool)
             points.append(starting_point(problem, units, starts[k] if starts else None))
             all_units.append(units)
-        fits = list(map(finish, solve_together(points, options), all_units))
+        fits = list(map(finish, solve_together(points, options), all_units, strict=True))
         for fit in fits:
             advance(fit.error)
         return fits

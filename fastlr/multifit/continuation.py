@@ -7,7 +7,7 @@ import math
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +26,9 @@ from fastlr.solvers.dual_cd.epochs import has_short_rows
 from fastlr.solvers.registry import run
 from fastlr.validation.options import Options
 
-Trail: TypeAlias = Sequence[tuple[float, Solution]]  # the last strengths of a path, and solutions
+type Trail = Sequence[tuple[float, Solution]]  # the last strengths of a path, and solutions
 # The work at one strength. It yields each start that needs a solver, and is sent the outcome.
-Step: TypeAlias = Generator[Point, Outcome, Solution]
+type Step = Generator[Point, Outcome, Solution]
 
 MARGIN = 1 + 1e-10  # so that rounding lets no coefficient in at the first strength
 NARROW = 1e-4  # A kink that is smoothed over this width has nearly its own slopes.
@@ -92,7 +92,7 @@ def follow(
 
 
 def follow_together(
-    walks: Sequence["Walk"], strengths: Sequence[Sequence[float]]
+    walks: Sequence[Walk], strengths: Sequence[Sequence[float]]
 ) -> Iterator[tuple[int, int, Solution]]:
     """Take each walk through its falling strengths. Yield a place, a walk's number and a solution.
 

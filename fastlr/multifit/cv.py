@@ -5,6 +5,7 @@ Scores are higher if better, and their first axis runs over the folds.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,6 @@ from fastlr.multifit.continuation import Trail, Walk, column_curvatures
 from fastlr.multifit.solution import PackedFit, Solution
 from fastlr.objective.losses import evaluate_rows
 from fastlr.objective.problem import Problem
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool, open_pool
 from fastlr.runtime.types import Array
 from fastlr.validation.options import Options, Task
@@ -72,7 +72,7 @@ class _HeldOut:
         self._X, self._y = select_rows(X, rows), (y if proportions is None else proportions)[rows]
         self._offset = offset[rows] if len(offset) else 0.0
 
-    @lazy
+    @cached_property
     def _columns(self) -> Any:
         return exact_columns(ByColumns(self._X), Pool())
 

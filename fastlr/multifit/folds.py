@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeAlias
 
 from fastlr.multifit.batch import MAX_GROUP, split_groups
 from fastlr.multifit.continuation import Trail, follow_together
@@ -14,7 +13,7 @@ from fastlr.runtime.types import Array
 from fastlr.validation.options import Options
 
 # It is told a path's number, a place among the strengths, the fit and its held-out loss.
-Report: TypeAlias = Callable[[int, int, PackedFit, float], None]
+type Report = Callable[[int, int, PackedFit, float], None]
 
 
 class FoldPaths:

@@ -4,13 +4,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from fastlr.matrix.layouts import Layout, n_entries, n_rows
 from fastlr.runtime import costs
 from fastlr.runtime.threads import Pool, open_pool
-
-Result = TypeVar("Result")
 
 
 class JobPool(Pool):
@@ -37,7 +35,7 @@ class Workers:
         self.size = threads.size
         self._pools = [JobPool(pool, self._cancelled) for pool in pools]
 
-    def run(self, job: Callable[[int, JobPool], Result], count: int) -> list[Result]:
+    def run[Result](self, job: Callable[[int, JobPool], Result], count: int) -> list[Result]:
         """Return `job(k, pool)` for each k. An error in one job, or Ctrl-C, cancels the others."""
         waiting, results = iter(range(count)), {}
 
@@ -69,7 +67,9 @@ def open_workers(count: int, n_threads: int) -> Iterator[Workers]:
         yield Workers(stack.enter_context(open_pool(n_workers)), pools)
 
 
-def run_jobs(job: Callable[[int, JobPool], Result], count: int, n_threads: int) -> list[Result]:
+def run_jobs[Result](
+    job: Callable[[int, JobPool], Result], count: int, n_threads: int
+) -> list[Result]:
     """Run a single round of jobs."""
     with open_workers(count, n_threads) as workers:
         return workers.run(job, count)

@@ -8,6 +8,7 @@ answer and its proof. The proof reads X itself, and trusts neither the Hessian n
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -26,7 +27,6 @@ from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
 from fastlr.runtime import costs, memory
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import EPSILON, Array
 
 ROUTE = "cd/predictor-corrector"
@@ -48,7 +48,7 @@ class PredictorCorrector:
         self._max_steps = MAX_STEPS if max_iter is None else min(max_iter, MAX_STEPS)
         self._model: _Model | None = None
 
-    @lazy
+    @cached_property
     def _suits(self) -> bool:
         return suits(self._problem)
 

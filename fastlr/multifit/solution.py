@@ -32,7 +32,7 @@ class Solution(NamedTuple):
         return self.certificate.error
 
     @classmethod
-    def from_outcome(cls, outcome: Outcome) -> "Solution":
+    def from_outcome(cls, outcome: Outcome) -> Solution:
         point = outcome.point
         rows = np.flatnonzero(point.table.any(axis=1))
         return cls(rows, point.table[rows], point.value, *outcome[1:])
@@ -57,12 +57,12 @@ class PackedFit(NamedTuple):
             return len(self.features)
         return int(np.count_nonzero(np.bincount(self.features)))
 
-    def emptied(self) -> "PackedFit":
+    def emptied(self) -> PackedFit:
         """Return the record of the fit, without its coefficients."""
         return PackedFit(self.rest, 0 * self.counts, np.empty(0, int), np.empty(0))
 
     @classmethod
-    def from_solution(cls, solution: Solution, problem: Problem, units: Units) -> "PackedFit":
+    def from_solution(cls, solution: Solution, problem: Problem, units: Units) -> PackedFit:
         rows, table = solution.rows, solution.table
         if len(rows) and rows[-1] == problem.shape[0] - 1:
             rows = rows[:-1]

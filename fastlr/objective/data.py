@@ -1,6 +1,7 @@
 """The rows of a problem, and what is known of them whatever the penalty."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,6 @@ from fastlr.matrix.products import gram_cost, largest_entry
 from fastlr.matrix.shards import LocalShards, Shards
 from fastlr.matrix.square import submatrix
 from fastlr.objective.losses import Loss
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import EPSILON, Array
 
@@ -57,7 +57,7 @@ class Origin(NamedTuple):
     shifts: Array | None = None  # subtracted from the columns
     target_shift: float = 0.0  # subtracted from y
 
-    def take(self, columns: Array) -> "Origin":
+    def take(self, columns: Array) -> Origin:
         precisions = self.precisions[columns] if np.ndim(self.precisions) else self.precisions  # type: ignore[index]
         return Origin(precisions, None if self.shifts is None else self.shifts[columns], self[2])
 
@@ -102,19 +102,19 @@ class Data:
         by_columns = by_columns or ByColumns(samples.X)
         return cls(samples.split(pool), pool, samples, by_columns, origin or Origin())
 
-    @lazy
+    @cached_property
     def known_hessian(self) -> KnownHessian:
         return KnownHessian()
 
-    @lazy
-    def rounded(self) -> "Data | None":
+    @cached_property
+    def rounded(self) -> Data | None:
         """These rows with a dense X in float32, if it has such a copy."""
         if not (self.local and self.by_columns and self.local.X.is_dense()):
             return None
         X = self.by_columns.rounded()
         return X and Data.in_process(self.local._replace(X=X), self.pool, self.origin)
 
-    @lazy
+    @cached_property
     def sizes(self) -> Sizes:
         if self.local is None:
             assert self.cluster_sizes is not None
@@ -122,13 +122,13 @@ class Data:
         X = self.local.X
         return Sizes(n_rows(X), n_entries(X), gram_cost(X))
 
-    @lazy
+    @cached_property
     def extremes(self) -> Extremes:
         known = self.by_columns and self.by_columns.largest_entry
         entries, lengths, offsets, weights = zip(*self.shards.sum(_extremes, known), strict=True)
         return Extremes(max(*entries, 1.0), max(lengths) + 1, max(offsets), sum(weights))
 
-    @lazy
+    @cached_property
     def _exact_fits(self) -> dict[type[Loss], float]:
         return {}
 

@@ -75,7 +75,7 @@ class Loss(_Outputs):
         """Return the weighted loss at `scores[at]`, and store its two derivatives in row `at`."""
         raise NotImplementedError
 
-    def fenchel_young(self, y: float, weight: float, row: "RowPair", at: int) -> float:
+    def fenchel_young(self, y: float, weight: float, row: RowPair, at: int) -> float:
         """Return at least `f(z) + f*(theta) - theta z`, the row's part of the duality gap."""
         raise NotImplementedError
 
@@ -92,7 +92,7 @@ class Loss(_Outputs):
         """Return the most curvature that each row has between its score and its best score."""
         return self.lipschitz * weights
 
-    def smoothed(self, width: float) -> "Loss":
+    def smoothed(self, width: float) -> Loss:
         """Return the loss with any kink spread over scores of this `width`."""
         return self
 
@@ -123,7 +123,7 @@ class Loss(_Outputs):
         """Return 1 or -1 where the loss keeps falling as a score goes that way, and else 0."""
         return np.where(y == 1, 1.0, np.where(y == 0, -1.0, 0.0))[:, None]
 
-    def dual_metric(self, weights: Array, rows: "RowPair") -> Array:
+    def dual_metric(self, weights: Array, rows: RowPair) -> Array:
         """Return how freely each row's dual may move."""
         return rows.curvatures
 

@@ -43,16 +43,16 @@ class Penalty(NamedTuple):
             penalty.lower[:-1] = 0
         return penalty
 
-    def take(self, features: Array | slice) -> "Penalty":
+    def take(self, features: Array | slice) -> Penalty:
         return Penalty(*(part[features] for part in self))
 
-    def times(self, strength: float) -> "Penalty":
+    def times(self, strength: float) -> Penalty:
         return Penalty(strength * self.l1, strength * self.l2, self.lower, self.upper)
 
     def unpenalised(self) -> Array:
         return self.l1 + self.l2 == 0
 
-    def within(self, lower: Array | float, upper: Array | float) -> "Penalty":
+    def within(self, lower: Array | float, upper: Array | float) -> Penalty:
         """Return the penalty with the features also held to these bounds."""
         narrowed = self._replace(lower=self.lower.copy(), upper=self.upper.copy())
         np.maximum(self.lower[:-1], lower, out=narrowed.lower[:-1])

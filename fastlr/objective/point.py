@@ -4,6 +4,7 @@ This is all that a full-batch solver sees of the data.
 """
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,6 @@ from fastlr.objective import hessian
 from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss, evaluate_rows
 from fastlr.objective.problem import Problem
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import TINY, Array
 
 FEW_COLUMNS = 256  # Their whole Hessian costs little more than copying some of them would.
@@ -64,7 +64,7 @@ class Point:
         self.table = table
         vars(self).update(known)
 
-    def evaluate(self, *names: str) -> "Point":
+    def evaluate(self, *names: str) -> Point:
         """Ask a cluster for several of the attributes in `_SUMS` in one round."""
         missing = [name for name in names if name not in vars(self)]
         if self.problem.on_cluster and missing:
@@ -80,24 +80,24 @@ class Point:
         known = vars(self).pop(f"_{name}", None)
         return add_up(_SUMS[name]) if known is None else known
 
-    @lazy
+    @cached_property
     def scored(self) -> Shards:
         return self.problem.shards.apply(score, self.problem.loss, self.table)
 
-    @lazy
+    @cached_property
     def value(self) -> float:
         return self._total("value", self.scored.peek) + self.problem.penalty.value(self.table)
 
-    @lazy
+    @cached_property
     def loss_gradient(self) -> Array:
         return self._pin_intercept(self._total("loss_gradient", self.scored.sum))
 
-    @lazy
+    @cached_property
     def gradient(self) -> Array:
         """The gradient of the smooth part: the loss and the L2 penalty."""
         return self.loss_gradient + self.problem.penalty.l2[:, None] * self.table
 
-    @lazy
+    @cached_property
     def moments(self) -> Moments:
         sums, squares = self._total("moments", self.scored.sum).T
         if not self.problem.intercept:
@@ -106,7 +106,7 @@ class Point:
         means[-1] = 0
         return Moments(means, central_squares(squares, means * sums, if_constant=squares))
 
-    @lazy
+    @cached_property
     def max_curvature(self) -> float:
         """The sum of the most curvature that each row has between here and its best score."""
         loss = self.problem.loss
@@ -114,12 +114,12 @@ class Point:
             return loss.lipschitz * self.problem.data.extremes.total_weight
         return self.scored.peek(lambda rows: float(max_curvatures(rows, loss).sum()))
 
-    @lazy
+    @cached_property
     def along_line(self) -> Array:
         """The loss's slope and curvature along the `Line` that this point came from."""
         return self._total("along_line", self.scored.peek)
 
-    @lazy
+    @cached_property
     def path_length(self) -> float:
         """The largest coefficient, or the sum of the largest in each step that led here."""
         return largest(self.table)
@@ -143,22 +143,22 @@ class Point:
         """Return the scores, slopes or curvatures of all rows."""
         return np.concatenate(self.scored.peek(lambda rows: [getattr(rows, field)]))
 
-    def damped(self, share: float) -> "Point":
+    def damped(self, share: float) -> Point:
         """Add this share of the largest curvature to each row's, as Levenberg and Marquardt do."""
         scored = self.scored.apply(_damp, self.problem.loss, share / self.problem.shape[1])
         return self.with_curvatures(scored)
 
-    def with_curvatures(self, scored: Shards) -> "Point":
+    def with_curvatures(self, scored: Shards) -> Point:
         """Return this point with rows that differ from its own in their curvatures alone."""
         known = {"value": self.value, "loss_gradient": self.loss_gradient}
         return Point(self.problem, self.table, scored=scored, **known)
 
-    def under(self, problem: Problem) -> "Point":
+    def under(self, problem: Problem) -> Point:
         """Return this point under another penalty, keeping what is known of the loss."""
         kept = {"scored", "loss_gradient", "moments", "n_updates", "path_length"} & set(vars(self))
         return Point(problem, self.table, **{name: getattr(self, name) for name in kept})
 
-    def moved(self, problem: Problem, table: Array, **known: Any) -> "Point":
+    def moved(self, problem: Problem, table: Array, **known: Any) -> Point:
         """Return a point of a problem with other columns, that gives every row the same score."""
         assert isinstance(self.scored, LocalShards)
         assert isinstance(problem.shards, LocalShards)
@@ -190,7 +190,7 @@ class Line:
         self._rays = self._start.scored.apply(_ray, direction)
         self._size = largest(direction)
 
-    @lazy
+    @cached_property
     def max_change(self) -> float:
         """The most that a unit step changes any row's score, or difference of scores."""
         return max(self._rays.peek(lambda ray: [max_change(ray.curvatures, ray.changes)]))
@@ -201,7 +201,7 @@ class Line:
         factor = self.origin.problem.loss.self_concordance
         return factor * self.max_change if 0 < factor < np.inf else factor
 
-    @lazy
+    @cached_property
     def first_derivatives(self) -> tuple[float, float]:
         """The objective's slope and curvature along the line, as it leaves the origin."""
         return self._with_penalty(self._rays.peek(_derivatives), self.origin.table, ahead=True)

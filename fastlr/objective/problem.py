@@ -6,6 +6,7 @@ The unknowns form one table of shape (columns + 1, width), with the intercept b 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from fastlr.objective.data import Data, Samples
 from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
 from fastlr.runtime import costs
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import Array
 
@@ -63,7 +63,7 @@ class Problem:
         """Whether most entries are stored, whatever the layout."""
         return self.n_entries > self.n_rows * self.shape[0] / 2
 
-    @lazy
+    @cached_property
     def pass_cost(self) -> float:
         size, width = self.shape
         one_score = costs.pass_cost(self.n_entries, self.n_rows, size, self.dense)
@@ -79,11 +79,11 @@ class Problem:
             return np.inf
         return pairs * gram_cost + costs.cholesky_cost(side or whole) + costs.CELL * whole**2 / 2
 
-    @lazy
+    @cached_property
     def has_l1(self) -> bool:
         return bool(self.penalty.l1.any())
 
-    @lazy
+    @cached_property
     def bounded(self) -> bool:
         return bool(self.penalty.lower.max() > -np.inf or self.penalty.upper.min() < np.inf)
 
@@ -91,17 +91,17 @@ class Problem:
     def smooth(self) -> bool:
         return not (self.has_l1 or self.bounded)
 
-    @lazy
+    @cached_property
     def strongly_convex(self) -> bool:
         """Whether every feature has an L2 penalty."""
         return bool(self.penalty.l2[:-1].all())
 
-    @lazy
+    @cached_property
     def has_unpenalised(self) -> bool:
         """Whether some feature has no penalty at all."""
         return not self.strongly_convex and bool(self.penalty.unpenalised()[:-1].any())
 
-    @lazy
+    @cached_property
     def outcome_totals(self) -> Array:
         loss = self.loss
         return self.shards.peek(lambda rows: loss.outcome_totals(rows.y, rows.weights))
@@ -116,10 +116,10 @@ class Problem:
         """An excess that counts as none. Targets that cannot be centred would excuse too much."""
         return self.rounding if self.loss.translation_invariant else 0.0
 
-    def with_penalty(self, penalty: Penalty) -> "Problem":
+    def with_penalty(self, penalty: Penalty) -> Problem:
         return replace(self, penalty=penalty)
 
-    def times(self, strength: float) -> "Problem":
+    def times(self, strength: float) -> Problem:
         """Return this problem under a multiple of its penalty."""
         return self.with_penalty(self.penalty.times(strength))
 

@@ -3,9 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Documented = TypeVar("Documented", bound=Callable[..., Any])
+from typing import Any
 
 _HEADING = re.compile(r"^(?=\w[\w ]*\n-{3,}$)", re.MULTILINE)
 _ENTRY = re.compile(r"^(\w+) : (.*?)(?:, default=.*)?((?:\n    .*)+)", re.MULTILINE)
@@ -78,7 +76,7 @@ feature_names_in_ : ndarray of shape (n_features_in_,)
 """
 
 
-def documented(*sources: Any) -> Callable[[Documented], Documented]:
+def documented[Documented: Callable[..., Any]](*sources: Any) -> Callable[[Documented], Documented]:
     """Give the docstring an entry for each parameter, in order and with its default.
 
     An entry comes from the docstring itself, or else from `sources`, which are documented objects

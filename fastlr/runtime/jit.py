@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from llvmlite import ir
@@ -13,8 +13,6 @@ from numba.extending import intrinsic, lower_builtin, overload, register_jitable
 
 from fastlr.runtime.cache import KernelCache
 from fastlr.runtime.types import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Python hears Ctrl-C only between kernels, so a slow pass is cut into chunks of this many entries.
 CHUNK_ENTRIES = 20_000_000
@@ -37,33 +35,33 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a loop that Python calls. It releases the GIL and must not allocate."""
     return _compile(function, _OPTIONS)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function`. From Python it stays a plain function."""
     return cast(Function, register_jitable(**_INLINED)(function))
 
 
-def strict_kernel(function: Function) -> Function:
+def strict_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Do as `kernel`, with the arithmetic exactly as written, for error-free transformations."""
     return _compile(function, _OPTIONS | {"fastmath": False})
 
 
-def strict_inline(function: Function) -> Function:
+def strict_inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Do as `inline`, with the arithmetic exactly as written."""
     return cast(Function, register_jitable(**_INLINED | {"fastmath": False})(function))
 
 
-def _compile(function: Function, options: dict[str, Any]) -> Function:
+def _compile[Function: Callable[..., Any]](function: Function, options: dict[str, Any]) -> Function:
     compiled = numba.njit(nogil=True, **options)(function)
     compiled._cache = KernelCache(function)
     return cast(Function, compiled)
 
 
-def generic(function: Function) -> Function:
+def generic[Function: Callable[..., Any]](function: Function) -> Function:
     """Let kernels call `function(owner, ...)` as the method of that name on a NamedTuple."""
 
     @functools.wraps(function)

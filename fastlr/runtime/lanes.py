@@ -6,14 +6,11 @@ wait, one pass serves those that want the same. All of this happens on one threa
 
 import contextvars
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from greenlet import getcurrent, greenlet
 
 from fastlr.runtime.simd import LANES
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Request(NamedTuple):
@@ -28,7 +25,7 @@ class _Lane(greenlet):
     request: _Request
 
 
-def run_in_lanes(job: Callable[[int], Result], count: int) -> list[Result]:
+def run_in_lanes[Result](job: Callable[[int], Result], count: int) -> list[Result]:
     """Return `job(k)` for each k. A job that ends gives its lane to the next."""
     if count == 1:
         return [job(0)]
@@ -68,7 +65,7 @@ def in_lane() -> bool:
     return isinstance(getcurrent(), _Lane)
 
 
-def together(
+def together[Item, Result](
     serve: Callable[[list[Item]], Sequence[Result]],
     key: Hashable,
     item: Item,
@@ -85,7 +82,7 @@ def together(
     return lane.parent.switch()
 
 
-def shared(key: Hashable, make: Callable[[], Result]) -> Result:
+def shared[Result](key: Hashable, make: Callable[[], Result]) -> Result:
     """Return the one object that the lanes hold under this key."""
     lane = getcurrent()
     assert isinstance(lane, _Lane)

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+lazy import psutil
+
 SURELY_FITS = 2**27  # Below this many bytes, asking the system costs more than it saves.
 
 # Linux lists a process's control groups in the first, and keeps their limits under the second.
@@ -17,8 +19,6 @@ _LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 @cache
 def installed() -> int:
     """Return the machine's memory in bytes."""
-    import psutil
-
     return int(psutil.virtual_memory().total)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+lazy from tqdm.auto import tqdm
+
 
 @contextmanager
 def progress_bar(
@@ -12,7 +14,6 @@ def progress_bar(
     if not verbose:
         yield lambda error: None
         return
-    from tqdm.auto import tqdm
 
     class Bar(tqdm):
         monitor_interval = 0  # Otherwise tqdm starts a thread that outlives the fit.

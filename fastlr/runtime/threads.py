@@ -8,16 +8,15 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the search for BLAS libraries)
 from threadpoolctl import ThreadpoolController
+lazy import joblib
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Limits: TypeAlias = list[tuple[Any, int]]  # BLAS libraries, each with a number of threads
+type Limits = list[tuple[Any, int]]  # BLAS libraries, each with a number of threads
 
 # Waking a thread costs about as much as a pass over this many entries.
 ENTRIES_PER_THREAD = 150_000
@@ -42,8 +41,6 @@ def available_cores() -> int:
     """Return how many cores the calling thread may use now."""
     if "NUMBA_NUM_THREADS" in os.environ:  # joblib sets it in its workers.
         return int(numba.config.NUMBA_NUM_THREADS)
-    import joblib
-
     cores = int(joblib.cpu_count())  # It follows the CPU affinity and a container's quota.
     if "distributed" in sys.modules:
         with suppress(ValueError):  # This thread is not running a task of Dask's.
@@ -58,7 +55,9 @@ class Pool:
         self.size = size
         self._queue = queue
 
-    def map(self, function: Callable[[Item], Result], shares: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], shares: Sequence[Item]
+    ) -> list[Result]:
         if self._queue is None or len(shares) < 2:
             return [function(share) for share in shares]
         others: list[tuple[Item, Future[Result]]] = [(share, Future()) for share in shares[1:]]
@@ -131,7 +130,9 @@ def _serve(queue: SimpleQueue[Any]) -> None:
         del job  # An idle thread must not keep the last share's arrays alive.
 
 
-def _run(future: Future[Result], function: Callable[[Item], Result], share: Item) -> None:
+def _run[Result, Item](
+    future: Future[Result], function: Callable[[Item], Result], share: Item
+) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(function(share))

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -28,7 +27,7 @@ from fastlr.solvers.row_space import row_space, row_space_cost
 from fastlr.solvers.small_newton import is_small, small_newton
 from fastlr.solvers.truncated_hessian import TruncatedHessian, can_truncate
 
-Stage: TypeAlias = tuple[str, Solver]  # a route's name and its solver
+type Stage = tuple[str, Solver]  # a route's name and its solver
 
 FACTORISATIONS = 6  # Newton's method takes about so many, unless the Hessian is constant.
 # The passes that iterating would take in all: at best, on sparse data, and with no penalty.

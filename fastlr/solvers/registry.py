@@ -71,9 +71,9 @@ class Method(NamedTuple):
     max_iter: int  # the default
     needs: tuple[Need, ...] = ()
     first_order: bool = False  # If so, its slopes may prove too little, and it gets a fallback.
-    at_kinks: "Method | None" = None  # what the name means for a loss with a kink
+    at_kinks: Method | None = None  # what the name means for a loss with a kink
 
-    def suited_to(self, problem: Problem) -> "Method":
+    def suited_to(self, problem: Problem) -> Method:
         return self.at_kinks if self.at_kinks and problem.loss.jump else self
 
     def obstacle(self, problem: Problem) -> str | None:

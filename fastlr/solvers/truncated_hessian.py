@@ -6,6 +6,7 @@ Hessian of the other rows is sparse enough to factor.
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -20,7 +21,6 @@ from fastlr.matrix.products import column_moments, row_norms
 from fastlr.objective.point import Point
 from fastlr.objective.problem import Problem
 from fastlr.runtime import costs
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 
 LEAST_CONDITION = 3.0  # A row is kept if its curvature is this many times the penalty's.
@@ -37,7 +37,7 @@ class TruncatedHessian:
     def __init__(self, point: Point) -> None:
         self._point, self._problem = point, point.problem
 
-    @lazy
+    @cached_property
     def cost(self) -> float:
         """That of a factorisation, or infinity if it would be of no use."""
         X, curvatures = self._rows
@@ -54,7 +54,7 @@ class TruncatedHessian:
         ridge = self._problem.penalty.l2 + np.maximum(missing, 0)
         return SparseCholesky.attempt(*self._rows, ridge, self._problem.intercept)
 
-    @lazy
+    @cached_property
     def _rows(self) -> tuple[Layout, Array]:
         X, curvatures = self._problem.samples.X, self._point.per_row("curvatures")[:, 0]
         conditions = curvatures * row_norms(X, 1 / self._problem.penalty.l2)

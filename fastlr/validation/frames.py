@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
+lazy import narwhals.stable.v2 as nw
 
 from fastlr.runtime.types import EPSILON, Array
 
@@ -208,8 +209,6 @@ def _native_types(frame: Any) -> Any:
 
 
 def _learn_types(frame: Any, name: str) -> None:
-    import narwhals.stable.v2 as nw
-
     # An empty table stands in for Arrow's record batches, which narwhals does not take.
     schema = nw.from_native(frame.schema.empty_table() if _is_arrow(frame) else frame).schema
     for j, (native, dtype) in enumerate(zip(_native_types(frame), schema.dtypes(), strict=True)):

@@ -2,7 +2,7 @@
 
 import numbers
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from fastlr.objective.hinge import HingeLoss, SquaredHingeLoss
 from fastlr.objective.losses import LogisticLoss, Loss, SoftmaxLoss, SquaredLoss
 from fastlr.objective.point import Point
 from fastlr.objective.poisson import PoissonLoss
+from fastlr.runtime.types import members
 from fastlr.solvers import registry
 from fastlr.validation.prepared import Prepared
 from fastlr.validation.values import (
@@ -23,7 +24,7 @@ from fastlr.validation.values import (
     check_seed,
 )
 
-LossName: TypeAlias = Literal["logistic", "softmax", "squared", "poisson", "squared_hinge", "hinge"]
+type LossName = Literal["logistic", "softmax", "squared", "poisson", "squared_hinge", "hinge"]
 LOSSES: dict[str, type[Loss]] = {
     "logistic": LogisticLoss,
     "softmax": SoftmaxLoss,
@@ -32,8 +33,8 @@ LOSSES: dict[str, type[Loss]] = {
     "squared_hinge": SquaredHingeLoss,
     "hinge": HingeLoss,
 }
-Selection: TypeAlias = Literal["random", "cyclic"]
-SolverName: TypeAlias = Literal[
+type Selection = Literal["random", "cyclic"]
+type SolverName = Literal[
     "auto",
     "cd",
     "saga",
@@ -48,9 +49,9 @@ SolverName: TypeAlias = Literal[
     "newton-cholesky",
     "newton-cg",
 ]
-Seed: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+type Seed = int | np.random.RandomState | np.random.Generator | None
 
-_SELECTIONS = get_args(Selection)
+_SELECTIONS = members(Selection)
 
 
 class Task(NamedTuple):

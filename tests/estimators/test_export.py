@@ -104,7 +104,6 @@ def test_predicts_where_fastlr_and_numba_cannot_be_imported():
     ],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:Setting penalty=None")  # scikit-learn 1.8's, for C=inf
 def test_refitting_the_export_solves_the_same_problem(model, target):
     model.fit(FRAME, TARGETS[target])
     again = clone(to_sklearn(model)).set_params(tol=1e-10, max_iter=10_000, random_state=0)

@@ -48,8 +48,6 @@ def test_classifier_folds_equal_fits_that_never_saw_the_held_out_rows(loss, scor
     offset = OFFSETS if loss == "softmax" else OFFSETS[:, 0]
     options = {"standardize": True, "class_weight": "balanced", "tol": 1e-12}
     search = LogisticRegressionCV(Cs=CS, l1_ratios=[0, 0.7], cv=SPLITS, scoring=scoring, **options)
-    if scoring == "neg_brier_score" and loss == "softmax":
-        pytest.importorskip("sklearn", "1.7")
     search.set_params(store_paths=True).fit(X, y, WEIGHTS, offset)
     for f, r, k in np.ndindex(search.scores_.shape):
         train, test = SPLITS[f]
@@ -105,7 +103,6 @@ def test_regression_agrees_with_scikit_learn(name, options):
 @pytest.mark.parametrize("refit", [True, False])
 @pytest.mark.parametrize("loss", ["logistic", "softmax"])
 def test_classifier_agrees_with_scikit_learn(loss, refit):
-    pytest.importorskip("sklearn", "1.8")
     X, y = make_data(loss)
     options = {"Cs": 5, "l1_ratios": [0.0], "scoring": "neg_log_loss", "refit": refit}
     options |= {"use_legacy_attributes": False, "solver": "newton-cholesky", "tol": 1e-10}
@@ -119,7 +116,6 @@ def test_classifier_agrees_with_scikit_learn(loss, refit):
 
 @pytest.mark.parametrize("name", ["LogisticRegressionCV", "LassoCV", "ElasticNetCV"])
 def test_takes_the_parameters_of_scikit_learns_class(name):
-    pytest.importorskip("sklearn", "1.9")
     model = getattr(fastlr, name)(**getattr(linear_model, name)().get_params())
     assert model.fit(*make_data()).converged_
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ import numpy as np
 from fastlr.linalg.cg import Operator
 from fastlr.linalg.low_rank import Blocks
 from fastlr.objective.penalty import Penalty, Support
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 
 MAX_FIXED = 200  # With more coefficients held at breakpoints, a new factorisation is cheaper.
@@ -56,15 +56,15 @@ class Face:
         # The slope along the path is convex, so secants come down to its root from beyond.
         for _ in range(MAX_SECANTS):
             target = self._project(length * step)
-            slope = 2 * gain * (length - 1) + pull @ (self._x + length * step - target)
-            slope += hidden.curvatures @ np.maximum(length - hidden.lengths, 0)
+            slope = 2 * gain * (length - 1) + float(pull @ (self._x + length * step - target))
+            slope += float(hidden.curvatures @ np.maximum(length - hidden.lengths, 0))
             if not SLIGHT * gain < slope < last_slope:
                 break
             cut = max(slope * (longer - length) / (last_slope - slope), FIRST_CUT * (length == 1))
             length, longer, last_slope = max(length - cut, length / 8), length, slope
         return target
 
-    @lazy
+    @cached_property
     def _metric(self) -> Blocks:
         return self._build_metric()
 

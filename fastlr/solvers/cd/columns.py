@@ -1,5 +1,6 @@
 """The model's Hessian as the columns of X and the rows' curvatures: for large working sets."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,6 @@ from fastlr.objective.penalty import Penalty
 from fastlr.objective.point import Point
 from fastlr.runtime import costs
 from fastlr.runtime.jit import inline, kernel
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import TINY, Array
 from fastlr.solvers.cd.subproblem import IterativeSubproblem, update
 
@@ -94,7 +94,7 @@ class ColumnSubproblem(IterativeSubproblem):
                 gain += sum(self._sweep(rare) for _ in range(RARE_SWEEPS))
         return gain
 
-    @lazy
+    @cached_property
     def _is_rare(self) -> Array:
         work = self.columns.counts + 2 * costs.COLUMN
         rising = np.sort(work)
@@ -133,7 +133,7 @@ class ColumnSubproblem(IterativeSubproblem):
     def metric(self, indices: Array, ridge: Array) -> Blocks:
         return self._dominant.blocks(indices, self.diagonal[indices] + ridge)
 
-    @lazy
+    @cached_property
     def _dominant(self) -> DominantRows:
         return DominantRows(self.columns.columns, self._diagonals)
 

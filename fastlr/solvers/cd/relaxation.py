@@ -25,7 +25,7 @@ CHECK_EVERY = 8  # sweeps
 def relaxed_duals(
     point: Point, tol: float, max_sweeps: int, arrange: Callable[[Array], Array]
 ) -> tuple[Array | None, float]:
-    """Return duals if they would prove `tol` and the slopes would not, and about what gap is left."""
+    """Return duals if only they would prove `tol`, and about what gap is left."""
     problem, goal = point.problem, tol * point.value
     l1, table, gradient = problem.penalty.l1[:, None], point.table, point.loss_gradient
     if (own_gap := estimate_gap(problem.penalty, table, gradient[:-1], point.value)) <= goal:

@@ -1,7 +1,7 @@
 """Steers one problem through the epochs: its start, its proximal term and its estimated gap."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 
 import numpy as np
@@ -14,7 +14,6 @@ from fastlr.objective.hessian import mean_diagonals
 from fastlr.objective.point import Point, scored_at
 from fastlr.objective.problem import Problem
 from fastlr.runtime import lanes
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.simd import LANES
 from fastlr.runtime.threads import Pool
 from fastlr.runtime.types import TINY, Array
@@ -139,11 +138,11 @@ def _is_warm(start: Point) -> bool:
 class _LazyPoint(Point):
     """Most epochs' coefficients are never read, so they are only copied when they are."""
 
-    def __init__(self, problem: Problem, source: "_ProximalTerm") -> None:
+    def __init__(self, problem: Problem, source: _ProximalTerm) -> None:
         self.problem, self._source = problem, source
 
-    @lazy
-    def table(self) -> Array:
+    @cached_property
+    def table(self) -> Array:  # type: ignore[override]
         return self._source.table()
 
 

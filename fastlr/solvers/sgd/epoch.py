@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,6 @@ from fastlr.objective.data import Samples
 from fastlr.objective.losses import Loss
 from fastlr.objective.penalty import Penalty
 from fastlr.runtime.jit import CHUNK_ENTRIES
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.centring import choose_centring
 from fastlr.solvers.sgd.kernels import SCRATCH_ROWS, WEIGHT, run_rows
@@ -113,7 +113,7 @@ class EpochRunner:
             self._set_per_feature()
 
     @classmethod
-    def over_all_rows(cls, state: State, samples: Samples, config: Config) -> "EpochRunner":
+    def over_all_rows(cls, state: State, samples: Samples, config: Config) -> EpochRunner:
         """Set up for a fit to these rows alone."""
         runner = cls(state, state.make_batch(samples.X), samples, config)
         state.put(runner._batch.numbers, runner._records)
@@ -146,12 +146,12 @@ class EpochRunner:
         inverse_rates = scale_factor * scales + l2_factor * new[:, L2] * (scales > 0)
         self._set_inverse_rates(inverse_rates, 1.0, old, new)
 
-    @lazy
+    @cached_property
     def _present(self) -> Array:
         """The records that the batch reaches, which end with the intercept's."""
         return np.flatnonzero(self._scales > 0)
 
-    @lazy
+    @cached_property
     def _penalty(self) -> Penalty:
         """The penalty of the `_present` records."""
         config, columns = self._config, self._batch.columns

@@ -10,7 +10,7 @@ L1 acts on the sum of all gradients and not on each noisy one, so zeros are exac
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +25,7 @@ PIVOT, SUM, SQUARES, N_MOMENTS = range(4)  # `moments`, which are taken about th
 L1, L2, SQUARED_GRADIENTS, N_PER_FEATURE = range(4)  # `per_feature`
 UPDATED_AT, RUNNING_SUM = range(2)  # `averages`, which has a sum for each score
 
-Strengths: TypeAlias = tuple[float, float, float]  # one coefficient's l1, l2 and lower bound
+type Strengths = tuple[float, float, float]  # one coefficient's l1, l2 and lower bound
 UNPENALISED = (0.0, 0.0, -math.inf)
 
 

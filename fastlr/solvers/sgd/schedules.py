@@ -18,7 +18,9 @@ from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.records import Totals
 from fastlr.solvers.sgd.statistics import Statistics
 
-ScheduleName = Literal["auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl"]
+type ScheduleName = Literal[
+    "auto", "optimal", "invscaling", "constant", "adaptive", "adagrad", "ftrl"
+]
 
 # These were chosen on one-hot, text and dense data. Half or twice each does nearly as well.
 PRIOR_BATCHES = 1.5  # "auto" counts these as seen, or a rare feature's first step is too long.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from fastlr.matrix.layouts import CsrRows, DenseRows, Layout, frozen, n_entries,
 from fastlr.matrix.products import multiply
 from fastlr.runtime import memory
 from fastlr.runtime.jit import kernel
-from fastlr.runtime.lazy import lazy
 from fastlr.runtime.types import Array
 from fastlr.solvers.sgd.records import INVERSE_RATE, RUNNING_SUM, Records, Totals, Z
 
@@ -50,7 +50,7 @@ class State:
     in_order: bool = False  # whether each column j has the record j + 1
 
     @classmethod
-    def empty(cls, n_features: int, width: int, average: int, positive: bool) -> "State":
+    def empty(cls, n_features: int, width: int, average: int, positive: bool) -> State:
         """Return a model of zeros. Averaging starts at row `average`, or never if that is 0."""
         memory.require(n_features * width, f"A model of {width:,} x {n_features:,} coefficients")
         records = Records(
@@ -65,7 +65,7 @@ class State:
         return cls(records, 1, np.zeros(n_features + 1, np.uint32), totals, np.zeros(width))
 
     @classmethod
-    def restore(cls, saved: dict[str, Any]) -> "State":
+    def restore(cls, saved: dict[str, Any]) -> State:
         records = Records(*(np.array(saved[name]) for name in Records._fields))
         n_records = len(records.weight)
         numbers = np.zeros(saved["n_features"] + 1, np.uint32)
@@ -116,7 +116,7 @@ class State:
         compact = X._replace(indices=frozen(places), n_columns=size)
         return Batch(compact, columns, self._allocate(columns))
 
-    @lazy
+    @cached_property
     def _scratch(self) -> Array:
         return np.zeros(self.n_features, np.uint32)
 
