@@ -11,7 +11,7 @@ from fastlr.convergence.iterate import Iterate, Settings, Solver
 from fastlr.convergence.separating_features import separating_features
 from fastlr.convergence.separation import is_completely_separated
 from fastlr.objective.point import Point
-from fastlr.runtime.types import TINY
+from fastlr.runtime.types import TINY, Array
 
 type Observer = Callable[[int, Point, float], bool]  # iteration, point, error; True stops
 
@@ -30,6 +30,7 @@ class Outcome(NamedTuple):
     certificate: Certificate
     history: list[float]
     route: tuple[str, ...]
+    duals: Array | None = None  # the solver's last proposal, if it was not the slopes
 
 
 class StopTest:
@@ -145,7 +146,7 @@ def drive(
     status = "separated" if test.separated else found.status(test.tol, ending)
     if test.separated:
         found = found._replace(limiting_features=separating_features(iterate.point))
-    return Outcome(iterate.point, status, found, history, tuple(route))
+    return Outcome(iterate.point, status, found, history, tuple(route), iterate.duals)
 
 
 def _last_certificate(iterate: Iterate, test: StopTest, ending: Status) -> Certificate:

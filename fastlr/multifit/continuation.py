@@ -195,7 +195,7 @@ class Walk:
         if outcome.status != "converged":
             return (yield last.under(whole))
         point = reduced.extend(outcome.point, whole)
-        found = certify_point(point, tol)
+        found = certify_point(point, tol, duals=outcome.duals)
         if not found.passes(tol):
             return (yield point)
         history, route = [*outcome.history[:-1], found.error], ("cd/screening", *outcome.route)

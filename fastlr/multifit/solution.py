@@ -33,9 +33,9 @@ class Solution(NamedTuple):
 
     @classmethod
     def from_outcome(cls, outcome: Outcome) -> Solution:
-        point = outcome.point
+        point, status, certificate, history, route, _ = outcome
         rows = np.flatnonzero(point.table.any(axis=1))
-        return cls(rows, point.table[rows], point.value, *outcome[1:])
+        return cls(rows, point.table[rows], point.value, status, certificate, history, route)
 
     def point(self, problem: Problem) -> Point:
         table = np.zeros(problem.shape)

@@ -50,3 +50,15 @@ def test_relaxed_duals_never_understate_the_error(monkeypatch, loss, options):
         assert fit.converged
         assert reference.error(fit.coef, fit.intercept) <= fit.error + 1e-12
     assert any(duals is not None for duals in proposals)
+
+
+@pytest.mark.parametrize("seed", range(5, 10))
+def test_a_coefficient_without_curvature_still_shrinks(seed):
+    X = sp.random(200, 400, density=0.01, random_state=seed, format="csr")
+    y = np.random.default_rng(seed).random(200) > 0.5
+    fit = fastlr.solve(X, y, "squared_hinge", l1=0.1, l2=0, solver="cd/matrix-free")
+    assert fit.converged
+    signs = 2 * y - 1
+    gradient = X.T @ (-2 * signs * np.maximum(1 - signs * (X @ fit.coef + fit.intercept), 0))
+    used = fit.coef != 0
+    np.testing.assert_allclose(gradient[used], -0.1 * np.sign(fit.coef[used]), atol=1e-3)

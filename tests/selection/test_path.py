@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastlr
+from fastlr.multifit import screening
 from fastlr.runtime import threads
 from tests.reference import Reference, make_data
 
@@ -75,6 +76,16 @@ def test_screened_path_on_threads_is_optimal(solver, loss, positive, monkeypatch
         reference = Reference(X, y, loss, l1=l1, l2=l2, **data)
         assert reference.error(path[k].coef, path[k].intercept) <= 1e-6
     assert_array_equal(path.coef.data, fastlr.path(X, y, loss, **options, **data).coef.data)
+
+
+def test_a_screened_hinge_is_certified_by_the_solvers_own_duals(monkeypatch):
+    monkeypatch.setattr(screening, "MIN_ENTRIES", 0)
+    X, y = make_data("hinge", p=40)
+    path = fastlr.path(X, y, "hinge", strengths=[11, 10.5, 10])
+    assert path.converged
+    assert "cd/screening" in path[2].route
+    alone = fastlr.solve(X, y, "hinge", l1=10, l2=0, tol=1e-10)
+    assert_allclose(path[2].objective, alone.objective, rtol=1e-6)
 
 
 def test_screening_admits_a_column_that_the_strong_rule_misses():

@@ -42,7 +42,10 @@ class MatrixFreeSubproblem(AcceleratedSubproblem):
 
     def proximal_step(self, x: Array, gradient: Array, length: float) -> Trial:
         steps = length * self._inverses
-        target = x - steps * self._apply(self._moments.centre, gradient)
+        slopes = self._apply(self._moments.centre, gradient)
+        # With no curvature there is no step, and a penalty that outweighs the slope wins outright.
+        outweighed = (steps == 0) & (np.abs(slopes) < self.penalty.l1)
+        target = np.where(outweighed, 0.0, x - steps * slopes)
         change = self.penalty.proximal(target[:, None], steps[:, None])[:, 0] - x
         move = self._apply(self._moments.uncentre, change)
         image = self._apply(self.point.hessian_product, move)

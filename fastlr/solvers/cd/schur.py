@@ -24,6 +24,7 @@ FIRST_SWEEPS = 10
 # coefficients have left. Momentum carries on past them, and the longer the better. So after so many
 # such solves, a subproblem ends with a run of steps: this share of the fit's passes so far.
 BLOCKED_SOLVES, RUN_SHARE = 3, 1 / 6
+MAX_RUN = 1000  # Runs count towards those passes, so they would otherwise grow exponentially.
 
 
 class SchurSubproblem(AcceleratedSubproblem):
@@ -88,7 +89,7 @@ class SchurSubproblem(AcceleratedSubproblem):
     def descend_on_support(self, gradient: Array, accuracy: float) -> None:
         super().descend_on_support(gradient, accuracy)
         if self.n_blocked == BLOCKED_SOLVES:
-            self.accelerate(int(RUN_SHARE * (self._spent + self.passes)))
+            self.accelerate(min(int(RUN_SHARE * (self._spent + self.passes)), MAX_RUN))
 
     def support(self, gradient: Array) -> tuple[Support, Array]:
         support, slopes = super().support(gradient)
