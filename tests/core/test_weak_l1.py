@@ -62,3 +62,15 @@ def test_a_coefficient_without_curvature_still_shrinks(seed):
     gradient = X.T @ (-2 * signs * np.maximum(1 - signs * (X @ fit.coef + fit.intercept), 0))
     used = fit.coef != 0
     np.testing.assert_allclose(gradient[used], -0.1 * np.sign(fit.coef[used]), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", [2, 9, 11, 13, 154])
+def test_rows_of_little_curvature_return_to_the_model_when_they_matter(seed):
+    rng = np.random.default_rng(seed)
+    X = sp.random_array((40, 400), density=0.015, format="csr", rng=rng).sign()
+    y = rng.poisson(np.exp(rng.choice([-2, 2], 40)))
+    options = {"l1": 1e-4, "l2": 0, "sample_weight": rng.random(40) * (rng.random(40) < 0.6)}
+    fit = fastlr.solve(X, y, "poisson", solver="cd/sparse-cholesky", **options)
+    exact = fastlr.solve(X, y, "poisson", solver="cd/qr", **options)
+    assert fit.converged
+    assert fit.objective <= exact.objective * (1 + 1e-6)

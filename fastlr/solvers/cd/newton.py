@@ -53,7 +53,7 @@ SLOWING, EASING = 2.5, 0.5  # the passes of the next subproblem over the last's,
 FACTORED_STEPS = 4  # With factorisations the fit would end in about so many more iterations.
 SLOW_PASSES = 48  # Relaxed duals take about so many, so they only shorten slower subproblems.
 RELAXATION_FACTOR = 2.0
-SLOW_GAIN, NEAR, PRUNING_FACTOR = 0.25, 0.1, 100  # See `_learn`.
+SLOW_GAIN, NEAR, SLIGHT_CHANGE, PRUNING_FACTOR = 0.25, 0.1, 0.5, 100  # See `_learn`.
 
 
 def cd(start: Point, settings: Settings, kind: type[Subproblem] | None = None) -> Iterator[Iterate]:
@@ -88,7 +88,7 @@ class _ProximalNewton:
         goal = self._settings.tol * point.value / 2
         relaxation = self._relaxation_factor * self._relaxes
         decrease, remaining = model.minimise(self._arrange, goal, self._shares, relaxation)
-        self._learn(model, decrease / goal if goal else math.inf)
+        self._learn(model, decrease / goal if goal else math.inf, last)
         direction = np.zeros(problem.shape)
         direction.ravel()[working_set] = model.x - model.origin
 
@@ -153,10 +153,12 @@ class _ProximalNewton:
             2 * sparse / one_pass,
         )
 
-    def _learn(self, model: Subproblem, gain: float) -> None:
+    def _learn(self, model: Subproblem, gain: float, last: Move) -> None:
         """Note what a subproblem took to minimise, and its `gain` as a multiple of the goal."""
-        # If gains shrink slowly near the end, the dropped entries may be the cause.
-        if SLOW_GAIN * self._last_gain < gain < NEAR:
+        # Gains should shrink fast near the end, or once steps barely change the curvatures.
+        # If they do not, the dropped entries may be the cause.
+        settled = gain < NEAR or last.curvature_change < SLIGHT_CHANGE
+        if settled and gain > SLOW_GAIN * self._last_gain:
             self._negligible /= PRUNING_FACTOR
         self._last_gain = gain
         if isinstance(model, GramSubproblem):
