@@ -31,9 +31,9 @@ COMMON, COMMON_POWER = 10, 2 / 3
 INTERCEPT_SHARE = 0.1  # The intercept adds this share to the mean q.
 INTERCEPT_VISITS = 100  # But however small q is, an epoch can correct it about so many times.
 RENEW_AT = (2, 5)  # The curvatures settle as the fit goes on, so these epochs measure them again.
-# The proximal term is weakened if it holds more than an epoch's gain, and strengthened if the gain
-# is this many times what it holds.
-TOO_WEAK = 15
+# The proximal term is weakened if it holds this many times an epoch's gain, and strengthened if the
+# gain is this many times what it holds.
+TOO_STRONG, TOO_WEAK = 5, 15
 WEAKER, STRONGER = 0.25, 3
 SMALL_GAIN = 0.05  # as a share of the objective
 FIRST_ADAPTATION = 4  # Earlier epochs gain too much to say whether the proximal term suits.
@@ -77,7 +77,7 @@ def dual_cd(start: Point, settings: Settings) -> Iterator[Iterate]:
             if renews:
                 proximal.renew(at_dual.curvatures, proximal.share)
             elif proximal.on_features and epoch >= FIRST_ADAPTATION:
-                if held > gain:
+                if held > TOO_STRONG * gain:
                     proximal.renew(None, proximal.share * WEAKER)
                 elif gain > TOO_WEAK * max(held, gap):
                     proximal.renew(None, min(proximal.share * STRONGER, n))
