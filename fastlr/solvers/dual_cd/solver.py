@@ -27,7 +27,7 @@ FIRST_SHARE = 0.025  # The proximal term starts at this share of each feature's 
 MOMENTUM, FIRST_MOMENTUM_EPOCH = 0.6, 5  # The centre runs ahead by this share of a step at most.
 # Common features are often collinear, and then only l2 resists. So beyond this many times the
 # median curvature a feature is held less than in proportion, by this power.
-COMMON, COMMON_POWER = 10, 2 / 3
+COMMON, COMMON_POWER = 10, 0.75
 INTERCEPT_SHARE = 0.1  # The intercept adds this share to the mean q.
 INTERCEPT_VISITS = 100  # But however small q is, an epoch can correct it about so many times.
 RENEW_AT = (2, 5)  # The curvatures settle as the fit goes on, so these epochs measure them again.
