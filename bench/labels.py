@@ -40,7 +40,7 @@ def objective(X, Y, coef, intercept, l1_ratio):
 
 def race(X, Y, l1_ratio):
     ours = fastlr.LogisticRegression(C=C, l1_ratio=l1_ratio, sparse_coef=bool(l1_ratio))
-    ours.fit(X, Y[:, :2])  # Compiling is not timed.
+    ours.fit(X, Y)  # Compiling is not timed, and a few labels would not reach the shared passes.
     seconds, _ = stopwatch(ours.fit, X, Y)
     peer = LogisticRegression(C=C, l1_ratio=l1_ratio, solver="liblinear", dual=not l1_ratio)
     each_label = OneVsRestClassifier(peer, n_jobs=-1)
